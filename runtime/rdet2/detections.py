@@ -1,0 +1,67 @@
+"""What a model found: as a graph returns it, and as a user gets it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rdet2.canvas import Canvas
+from rdet2.schema import Category
+
+
+class Outputs(NamedTuple):
+    """A graph's outputs for B images: D rows each, by falling score. Unused rows score 0."""
+
+    boxes: NDArray[np.float32]  # [B, D, 4] x1, y1, x2, y2 on the canvas
+    scores: NDArray[np.float32]  # [B, D]
+    classes: NDArray[np.int32]  # [B, D] positions in the model's class list
+    counts: NDArray[np.int32]  # [B] rows above the model's score floor
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """One image's objects, as aligned arrays sorted by falling score."""
+
+    boxes: NDArray[np.float32]  # [N, 4] x1, y1, x2, y2 in pixels of the upright image
+    scores: NDArray[np.float32]  # [N]
+    class_ids: NDArray[np.int64]  # [N] the ids of the training data
+    labels: list[str]
+    width: int
+    height: int
+
+    @classmethod
+    def from_outputs(cls, outputs: Outputs, canvases: Sequence[Canvas], classes: Sequence[Category]) -> list[Self]:
+        found = []
+        for canvas, boxes, scores, indices, count in zip(canvases, *outputs, strict=True):
+            categories = [classes[index] for index in indices[:count].tolist()]
+            ids = np.array([category.id for category in categories], np.int64)
+            labels = [category.name for category in categories]
+            found.append(cls(canvas.to_original(boxes[:count]), scores[:count], ids, labels, *canvas.original_size))
+        return found
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(
+        self, threshold: float = 0.0, classes: Sequence[str] | None = None, max_detections: int | None = None
+    ) -> Self:
+        """The best `max_detections` that score at least `threshold` and have one of these labels."""
+        confident = np.flatnonzero(self.scores >= threshold).tolist()
+        rows = [row for row in confident if classes is None or self.labels[row] in classes][:max_detections]
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            scores=self.scores[rows],
+            class_ids=self.class_ids[rows],
+            labels=[self.labels[row] for row in rows],
+        )
+
+    def to_reply(self, model: str) -> dict[str, Any]:
+        """The JSON of `POST /detect`."""
+        boxes = self.boxes.astype(np.float64).round(2).tolist()
+        scores = self.scores.astype(np.float64).round(5).tolist()
+        rows = zip(self.labels, self.class_ids.tolist(), scores, boxes, strict=True)
+        detections = [{"label": label, "class_id": id_, "score": score, "box": box} for label, id_, score, box in rows]
+        return {"model": model, "width": self.width, "height": self.height, "detections": detections}

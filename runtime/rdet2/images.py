@@ -1,0 +1,155 @@
+"""The one definition of decoding: any image becomes the upright sRGB picture that a viewer shows."""
+
+import io
+import os
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pi_heif
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+
+from rdet2.errors import ImageError, ImageTooLargeError, UnsupportedImageError
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[np.uint8]
+Size = tuple[int, int]  # width, height
+
+MAX_PIXELS = 210_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
+SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in "jpg jpeg jfif mpo png webp avif heic heif tif tiff bmp gif ppm pgm".split()  # noqa: SIM905
+)
+
+pi_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own guard must not refuse what we accept
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+class Orientation(NamedTuple):
+    """How stored pixels become upright ones: swap the axes, then mirror."""
+
+    transpose: Image.Transpose | None = None
+    swap: bool = False
+    mirror_x: bool = False
+    mirror_y: bool = False
+
+    def size(self, stored: Size) -> Size:
+        return (stored[1], stored[0]) if self.swap else stored
+
+    def box(self, box: tuple[float, ...], stored: Size) -> tuple[float, float, float, float]:
+        x1, y1, x2, y2 = (box[1], box[0], box[3], box[2]) if self.swap else box
+        width, height = self.size(stored)
+        x1, x2 = (width - x2, width - x1) if self.mirror_x else (x1, x2)
+        y1, y2 = (height - y2, height - y1) if self.mirror_y else (y1, y2)
+        return x1, y1, x2, y2
+
+
+EXIF_ORIENTATIONS = {
+    2: Orientation(Image.Transpose.FLIP_LEFT_RIGHT, mirror_x=True),
+    3: Orientation(Image.Transpose.ROTATE_180, mirror_x=True, mirror_y=True),
+    4: Orientation(Image.Transpose.FLIP_TOP_BOTTOM, mirror_y=True),
+    5: Orientation(Image.Transpose.TRANSPOSE, swap=True),
+    6: Orientation(Image.Transpose.ROTATE_270, swap=True, mirror_x=True),
+    7: Orientation(Image.Transpose.TRANSVERSE, swap=True, mirror_x=True, mirror_y=True),
+    8: Orientation(Image.Transpose.ROTATE_90, swap=True, mirror_y=True),
+}
+
+
+class Decoded(NamedTuple):
+    image: Image.Image  # upright RGB, resized
+    size: Size  # upright, before resizing
+    orientation: Orientation
+
+
+def decode(source: ImageSource, resize: Callable[[Size], Size] = lambda size: size) -> Decoded:
+    """Decode `source`, at the size that `resize` chooses from its upright size."""
+    with _opened(source) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if image.width * image.height == 0:
+            raise ImageError("the image has no pixels")
+        if image.format == "TIFF":
+            image.load()  # Pillow turns a TIFF upright as it loads, and drops the tag
+        orientation = EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
+        size = orientation.size(image.size)
+        target = resize(size)
+
+        # JPEG can decode at 1/2, 1/4 or 1/8 scale, which skips most of the work on a large photo.
+        # `region` leaves out the partial block that this rounds up.
+        region: tuple[float, ...] = (0, 0, *image.size)
+        if image is not source and (draft := image.draft(None, orientation.size(target))):
+            region = draft[1]
+        region = orientation.box(region, image.size)
+
+        pixels = _opaque_8_bit(image)
+        if orientation.transpose is not None:
+            pixels = pixels.transpose(orientation.transpose)
+        pixels = pixels.resize(target, Image.Resampling.BILINEAR, region)
+        return Decoded(_to_srgb(pixels, image.info.get("icc_profile")), size, orientation)
+
+
+@contextmanager
+def _opened(source: ImageSource) -> Iterator[Image.Image]:
+    """Open by content, never by name, and turn Pillow's many ways to fail into ours."""
+    try:
+        if isinstance(source, Image.Image):
+            yield source
+        elif isinstance(source, np.ndarray):
+            if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)):
+                raise ImageError(f"an array must be uint8 [height, width, 3] RGB, not {source.dtype} {source.shape}")
+            yield Image.fromarray(source)
+        else:
+            with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
+                yield image
+    except UnidentifiedImageError as error:
+        raise UnsupportedImageError(f"not an image in a supported format ({', '.join(FORMATS)})") from error
+    except Image.DecompressionBombError as error:
+        raise ImageTooLargeError(f"the image is past the limit of {MAX_PIXELS // 10**6} megapixels") from error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ImageError(f"the image cannot be read: {cause}") from error
+
+
+def _opaque_8_bit(image: Image.Image) -> Image.Image:
+    """The image as L, RGB or CMYK, with anything transparent laid on white."""
+    if image.mode.startswith(("I", "F")):
+        return _grey_8_bit(np.asarray(image))
+    if image.has_transparency_data:
+        rgba = image.convert("RGBA")
+        page = Image.new("RGB", image.size, "white")
+        page.paste(rgba, mask=rgba)
+        return page
+    return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
+
+
+def _grey_8_bit(values: NDArray[Any]) -> Image.Image:
+    """Scale by the bit depth in use: cameras keep 10 to 14 bits in 16, which would clip or look black."""
+    peak = float(np.nanmax(values))
+    whites = (2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
+    white = next((white for white in whites if peak <= white), peak)
+    scaled = np.nan_to_num(values.astype(np.float32) * (255 / white), copy=False)
+    return Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
+
+
+def _to_srgb(image: Image.Image, profile: object) -> Image.Image:
+    if isinstance(profile, bytes) and image.mode != "L" and (transform := _srgb_transform(profile, image.mode)):
+        return transform.apply(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@lru_cache(maxsize=8)
+def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB itself, and for a broken profile, which viewers ignore too."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "sRGB" in ImageCms.getProfileDescription(source):
+            return None
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)  # shared by threads
+    except (OSError, ImageCms.PyCMSError):
+        return None

@@ -1,0 +1,1 @@
+"""Models, the tree head, data readers, the training loop and evaluation."""

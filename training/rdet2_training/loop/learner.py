@@ -1,0 +1,106 @@
+"""A model, its optimiser and its moving average: everything that a step changes."""
+
+import copy
+import math
+from collections import defaultdict
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from rdet2.errors import Rdet2Error
+from rdet2_training.config import TrainConfig
+from rdet2_training.data.batches import Batch
+from rdet2_training.draws import Draws
+from rdet2_training.models.backbone import early_stages
+from rdet2_training.models.base import DetectionModel, Targets
+
+WARM_UP = 0.04  # of the run
+FINAL_RATE = 0.02  # of the peak
+MAX_GRADIENT_NORM = 10.0
+
+
+class Objective(nn.Module):
+    """Makes the losses a forward pass, which is what autocast and DDP wrap."""
+
+    def __init__(self, model: DetectionModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor, sizes: Tensor, targets: Targets, seeds: list[int]) -> dict[str, Tensor]:
+        return self.model.losses(pixels, sizes, targets, Draws(seeds, pixels.device))
+
+
+class Learner:
+    def __init__(self, model: DetectionModel, config: TrainConfig, total_steps: int, accelerator: Accelerator) -> None:
+        self.config, self.total_steps, self.accelerator = config, total_steps, accelerator
+        self.model = model.to(accelerator.device).train()
+        self.average = copy.deepcopy(model).eval().requires_grad_(False)  # what is evaluated and saved
+        self._pairs = [
+            [tensor for tensor in each.state_dict().values() if tensor.is_floating_point()]
+            for each in (self.average, model)
+        ]
+        frozen = [model.backbone] if config.backbone_rate == 0 else early_stages(model.backbone, config.frozen_stride)
+        for layer in frozen:
+            layer.eval().requires_grad_(False)
+
+        groups = defaultdict(list)
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad:
+                share = config.backbone_rate if name.startswith("backbone.") else 1.0
+                groups[share, config.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
+        optimiser = torch.optim.AdamW(
+            [{"params": group, "share": share, "weight_decay": decay} for (share, decay), group in groups.items()],
+            fused=True,
+        )
+        self.objective, self.optimiser = accelerator.prepare(Objective(model), optimiser)
+
+    def rate(self, step: int) -> float:
+        progress = (step + 1) / self.total_steps
+        cosine = FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2
+        return self.config.learning_rate * min(1, progress / WARM_UP) * cosine
+
+    def learn(self, batch: Batch, step: int) -> dict[str, float]:
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["share"] * self.rate(step)
+        pixels, sizes, *targets = (
+            tensor.to(self.accelerator.device, non_blocking=True) for tensor in (*batch[:2], *batch.targets)
+        )
+        losses = self.objective(pixels, sizes, Targets(*targets), batch.seeds)
+        terms = torch.stack(list(losses.values()))
+        self.accelerator.backward(terms.sum())
+
+        values = terms.tolist()
+        if not math.isfinite(sum(values)):
+            names = ", ".join(file.name for file in batch.files)
+            raise Rdet2Error(f"the loss is not finite on {names}: lower train.learning_rate, or check these images")
+        self.accelerator.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        # The average spans the last tenth of the steps so far, so it suits a run of any length.
+        get_ema_multi_avg_fn((1 + step) / (10 + step))(*self._pairs, None)
+        return dict(zip(losses, values, strict=True))
+
+    def state(self) -> dict[str, Tensor]:
+        parts = {"model": self.model.state_dict(), "average": self.average.state_dict()}
+        parts |= {str(index): moments for index, moments in self.optimiser.state_dict()["state"].items()}
+        return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in state.items():
+            part, name = key.split("/")
+            parts[part][name] = tensor
+        self.model.load_state_dict(parts.pop("model"))
+        self.average.load_state_dict(parts.pop("average"))
+        # Fused AdamW walks a parameter and its moments by address, so they must share a memory layout.
+        parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+        moments = {
+            int(index): {
+                name: tensor if name == "step" else torch.empty_like(parameters[int(index)]).copy_(tensor)
+                for name, tensor in tensors.items()
+            }
+            for index, tensors in parts.items()
+        }
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})

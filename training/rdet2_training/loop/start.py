@@ -1,0 +1,61 @@
+"""From what a user asked for to a plan and a first model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from rich.console import Console
+
+from rdet2 import atomic, sources
+from rdet2.errors import Rdet2Error
+from rdet2_training import presets
+from rdet2_training.checkpoint import Checkpoint, load_checkpoint
+from rdet2_training.config import Recipe
+from rdet2_training.data.dataset import Dataset
+from rdet2_training.loop.run import STATE, Plan, Run
+from rdet2_training.loop.train import train
+from rdet2_training.models.base import DetectionModel
+from rdet2_training.models.build import build_model
+from rdet2_training.transfer import transfer
+
+
+def choose_recipe(
+    out: Path, preset: str | None, init: str | None, settings: Sequence[str], resume: bool
+) -> tuple[Recipe, str | None]:
+    """The recipe, and the model to start from. This runs before the data is read, so that mistakes show at once."""
+    if resume:
+        plan = Run(out).plan()
+        recipe = plan.recipe.with_settings(settings)
+        if recipe.model != plan.recipe.model or (preset and presets.preset(preset).with_settings(settings) != recipe):
+            raise Rdet2Error(f"--resume keeps the model of {out}: leave out --preset and model settings")
+        return recipe, plan.init
+    if atomic.is_occupied(out):
+        raise Rdet2Error(f"{out} is not empty: add --resume to continue that run, or choose another --out")
+    recipe = presets.preset(preset or presets.DEFAULT)
+    if init:
+        if preset:
+            raise Rdet2Error("--init brings its own architecture: leave out --preset, and change it with --set")
+        recipe = presets.fine_tuning(Checkpoint.read(sources.locate(init).folder).model)
+    return recipe.with_settings(settings), init
+
+
+def start(dataset: Dataset, out: Path, recipe: Recipe, init: str | None, resume: bool, console: Console) -> None:
+    run = Run(out)
+    plan = Plan(recipe=recipe, init=init, classes=tuple(dataset.classes), images=len(dataset.split("train")))
+    for name in ("train", "val"):
+        if not any(len(image.labels) for image in dataset.split(name)):
+            raise Rdet2Error(f"the {name} split has no labelled boxes; `rdet2 check` says what was found")
+    if resume and (run.plan().classes, run.plan().images) != (plan.classes, plan.images):
+        raise Rdet2Error(f"{out} was started on other data: to build on it, train a new run with --init {out}")
+    train(_first_model(plan, restoring=(out / STATE).exists(), console=console), dataset, plan, run, console)
+
+
+def _first_model(plan: Plan, restoring: bool, console: Console) -> DetectionModel:
+    torch.manual_seed(plan.recipe.train.seed)
+    pretrained = plan.recipe.train.pretrained and not plan.init and not restoring
+    model = build_model(plan.recipe.model, len(plan.classes), pretrained)
+    if plan.init and not restoring:
+        checkpoint, source = load_checkpoint(sources.locate(plan.init).folder)
+        kept = transfer(source, checkpoint.classes, model, plan.classes)
+        console.print(f"Starting from {plan.init}; classes it knows already: {', '.join(kept) or 'none'}")
+    return model

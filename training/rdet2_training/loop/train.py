@@ -1,0 +1,106 @@
+"""The training loop."""
+
+import itertools
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from accelerate import Accelerator
+from rich.console import Console
+
+from rdet2.canvas import Preprocessing
+from rdet2.detections import Detections
+from rdet2.errors import Rdet2Error
+from rdet2.progress import progress_bar
+from rdet2.schema import Category
+from rdet2_training.checkpoint import Checkpoint, Training
+from rdet2_training.data.batches import Batches
+from rdet2_training.data.dataset import Dataset
+from rdet2_training.data.verify import LabelledImage
+from rdet2_training.evaluation import evaluate
+from rdet2_training.loop.learner import Learner
+from rdet2_training.loop.run import Plan, Progress, Run
+from rdet2_training.models.base import DetectionModel
+
+
+def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console: Console) -> None:
+    """Train `model` to the end of the plan, from wherever the run's folder says it stopped."""
+    config, validation = plan.recipe.train, dataset.split("val")
+    accelerator = _accelerator()
+    device, leads = accelerator.device, accelerator.is_main_process
+    if config.batch_size % accelerator.num_processes:
+        raise Rdet2Error(f"train.batch_size must be a multiple of the {accelerator.num_processes} processes")
+    console.quiet = not leads
+
+    batches = Batches(dataset.split("train"), plan.recipe, accelerator.process_index, accelerator.num_processes)
+    learner = Learner(model, config, len(batches), accelerator)
+    progress = run.restore(learner)
+    accelerator.wait_for_everyone()
+    if leads:
+        run.begin(plan)
+
+    # On a CPU the model needs every core, and loading is a small share of a step.
+    default_workers = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // accelerator.num_processes)
+    workers = default_workers if config.workers is None else config.workers
+    first_step = int(progress.epoch) * batches.per_epoch
+    stream = enumerate(batches.stream(first_step, workers, pin=device.type == "cuda"), first_step)
+    device_name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    console.print(f"Training on {device_name}: {config.epochs} epochs of {len(batches.images)} images")
+
+    started = time.monotonic() - progress.seconds
+    with progress_bar(console) as bar:
+        task = bar.add_task("", total=len(batches), completed=first_step)
+        for epoch in range(int(progress.epoch) + 1, config.epochs + 1):
+            totals: Counter[str] = Counter()
+            for step, batch in itertools.islice(stream, batches.per_epoch):
+                losses = learner.learn(batch, step)
+                totals.update(losses)
+                bar.update(task, advance=1, description=f"epoch {epoch}, loss {sum(losses.values()):.3f}")
+            if not leads:
+                continue
+
+            metrics = {"loss": totals.total() / batches.per_epoch, "learning_rate": learner.rate(step)}
+            metrics |= {f"loss_{name}": total / batches.per_epoch for name, total in totals.items()}
+            scores = None
+            if epoch % config.eval_every == 0 or epoch == config.epochs:
+                found = _detect(learner.average, plan.recipe.model.input, plan.classes, validation)
+                scores = evaluate(validation, dataset.classes, found)
+                metrics |= {"ap": scores.ap, "ap50": scores.ap50}
+
+            seconds, ap = time.monotonic() - started, scores.ap if scores else -1
+            is_best = ap >= progress.best_ap
+            progress = Progress(epoch, seconds, max(ap, progress.best_ap))
+            training = Training(config=config, epoch=epoch, seconds=round(seconds), device=device_name, scores=scores)
+            checkpoint = Checkpoint(model=plan.recipe.model, classes=plan.classes, training=training)
+            run.log(epoch, metrics | {"seconds": seconds})
+            run.save(learner, checkpoint, progress, is_best)
+
+            score = f"  AP {scores.ap:.3f}  AP50 {scores.ap50:.3f}{'  best' * is_best}" if scores else ""
+            left = seconds / epoch * (config.epochs - epoch) / 60
+            console.print(f"epoch {epoch}/{config.epochs}  loss {metrics['loss']:.3f}{score}  ({left:.0f} min left)")
+    accelerator.end_training()
+
+
+def _accelerator() -> Accelerator:
+    if not torch.cuda.is_available():
+        return Accelerator(cpu=True)
+    return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16")
+
+
+def _detect(
+    model: DetectionModel, preprocessing: Preprocessing, classes: Sequence[Category], images: Sequence[LabelledImage]
+) -> Iterator[Detections]:
+    """Detections on the canvases that serving would use."""
+    chunk = 32 if next(model.parameters()).is_cuda else 1
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(images), chunk):
+            canvases = list(pool.map(preprocessing.prepare, [image.path for image in images[start : start + chunk]]))
+            found: dict[int, Detections] = {}
+            for shape in {canvas.pixels.shape for canvas in canvases}:
+                rows = [row for row, canvas in enumerate(canvases) if canvas.pixels.shape == shape]
+                batch = [canvases[row] for row in rows]
+                found.update(zip(rows, Detections.from_outputs(model.predict(batch), batch, classes), strict=True))
+            yield from (found[row] for row in range(len(canvases)))

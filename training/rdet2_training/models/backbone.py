@@ -1,0 +1,41 @@
+"""Backbones from timm."""
+
+import logging
+
+import timm
+from torch import nn
+
+from rdet2.errors import Rdet2Error
+from rdet2_training.config import BackboneConfig
+
+logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier's weights, which no detector uses
+
+
+def create_backbone(config: BackboneConfig, pretrained: bool) -> tuple[nn.Module, list[int]]:
+    """A module from images to the maps at `config.strides`, and their channel counts."""
+    if not timm.is_model(config.name):
+        raise Rdet2Error(f"timm has no model {config.name!r}; try resnet18.a1_in1k")
+    stages = timm.create_model(config.name, features_only=True).feature_info
+    available = [stage["reduction"] for stage in stages]  # type: ignore[union-attr]
+    if not set(config.strides) <= set(available):
+        raise Rdet2Error(f"{config.name} has maps at strides {available}; set model.backbone.strides among them")
+    indices = [available.index(stride) for stride in config.strides]
+    try:
+        backbone = timm.create_model(config.name, features_only=True, out_indices=indices, pretrained=pretrained)
+    except (OSError, RuntimeError) as error:
+        raise Rdet2Error(
+            f"cannot fetch the ImageNet weights of {config.name} ({type(error).__name__}): "
+            "check the network, or start from --init aquarium, which needs none"
+        ) from error
+    return backbone, [stages[index]["num_chs"] for index in indices]  # type: ignore[index]
+
+
+def early_stages(backbone: nn.Module, stride: int) -> list[nn.Module]:
+    """The layers that lead up to the backbone's map at `stride`."""
+    stages = [stage for stage in backbone.feature_info if stage["reduction"] <= stride]  # type: ignore[union-attr]
+    if not stages:
+        return []
+    last = stages[-1]["module"].replace(".", "_") + "_"  # timm flattens some names
+    layers = [(name.replace(".", "_") + "_", layer) for name, layer in backbone.named_modules()]
+    end = max(position for position, (name, _) in enumerate(layers) if name.startswith(last))
+    return [layer for _, layer in layers[1 : end + 1] if next(layer.parameters(recurse=False), None) is not None]

@@ -1,0 +1,76 @@
+"""What every detector takes and returns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rdet2.canvas import Canvas, stack
+from rdet2.detections import Outputs
+from rdet2_training.config import OutputConfig
+from rdet2_training.draws import Draws
+from rdet2_training.models.operators import EAGER, Operators
+from rdet2_training.tree.head import TreeHead
+
+PADDING, IGNORED = -1, -2  # in `Targets.classes`; ignored regions (crowds) are neither objects nor background
+
+
+class Targets(NamedTuple):
+    boxes: Tensor  # [B, G, 4]
+    classes: Tensor  # [B, G]
+
+
+class Predictions(NamedTuple):
+    """The tensors of `rdet2.detections.Outputs`."""
+
+    boxes: Tensor
+    scores: Tensor
+    classes: Tensor
+    counts: Tensor
+
+    @classmethod
+    def from_ranked(cls, boxes: Tensor, scores: Tensor, classes: Tensor, config: OutputConfig) -> "Predictions":
+        return cls(boxes, scores, classes.int(), (scores > config.score_floor).float().sum(1).int())
+
+
+class Normalise(nn.Module):
+    """uint8 [B, H, W, 3] → [B, 3, H, W] in ImageNet's standard units, zero on the padding."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor([0.485, 0.456, 0.406])[:, None, None], persistent=False)
+        self.register_buffer("gain", 1 / (255 * torch.tensor([0.229, 0.224, 0.225])[:, None, None]), persistent=False)
+
+    def forward(self, pixels: Tensor, sizes: Tensor) -> Tensor:
+        images = pixels.to(self.mean.dtype).permute(0, 3, 1, 2)
+        return (images - self.mean) * self.gain * inside(sizes, pixels.shape[1], pixels.shape[2], images.dtype)[:, None]
+
+
+def inside(sizes: Tensor, height: int, width: int, dtype: torch.dtype) -> Tensor:
+    """[B, height, width]: 1 within each image's size, 0 on its padding."""
+    columns = torch.arange(width, device=sizes.device) < sizes[:, :1]
+    rows = torch.arange(height, device=sizes.device) < sizes[:, 1:]
+    return rows.to(dtype)[:, :, None] * columns.to(dtype)[:, None, :]
+
+
+class DetectionModel(nn.Module):
+    backbone: nn.Module
+    head: TreeHead
+
+    def forward(self, pixels: Tensor, sizes: Tensor, operators: Operators = EAGER) -> Predictions:
+        """Pixels [B, H, W, 3] uint8 and sizes [B, 2] → final detections."""
+        raise NotImplementedError
+
+    def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
+        """Each term is a mean over images, so that splitting a batch among processes changes nothing."""
+        raise NotImplementedError
+
+    @torch.inference_mode()
+    def predict(self, canvases: Sequence[Canvas]) -> Outputs:
+        device = self.head.class_leaves.weight.device
+        predictions = self(*(torch.from_numpy(array).to(device) for array in stack(canvases)))
+        return Outputs(*(tensor.cpu().numpy() for tensor in predictions))

@@ -1,0 +1,60 @@
+"""Which anchors and RoIs a step learns from, and what each should predict."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rdet2_training.draws import Draws
+from rdet2_training.models import boxes
+from rdet2_training.models.base import IGNORED, Targets
+from rdet2_training.models.ranking import take
+
+
+class Matches(NamedTuple):
+    objects: Tensor  # [B, N] the labelled box that each candidate overlaps most
+    positive: Tensor  # [B, N] bool
+    negative: Tensor  # [B, N] bool; a candidate may be neither
+
+
+class Samples(NamedTuple):
+    """Positives first, then negatives, then padding."""
+
+    positions: Tensor  # [B, S] among the candidates
+    valid: Tensor  # [B, S] bool
+    positive: Tensor  # [B, S] bool
+    targets: Targets  # [B, S, ...] meaningful where positive
+
+
+@torch.no_grad()
+def match(candidates: Tensor, targets: Targets, positive_iou: float, negative_iou: float, rescue: bool) -> Matches:
+    """Label candidates [B, N, 4] by IoU. With `rescue`, an object's best candidates count however poor they are."""
+    rows = []
+    for image_candidates, labelled, classes in zip(candidates, *targets, strict=True):  # [G, N] an image is large
+        is_object, is_ignored = classes >= 0, classes == IGNORED
+        if labelled.is_cpu:  # padding costs time here; on a GPU, dropping it would cost a synchronisation
+            count = max(1, int((is_object | is_ignored).sum()))
+            labelled, is_object, is_ignored = labelled[:count], is_object[:count], is_ignored[:count]
+        columns = image_candidates.T.contiguous().T  # each coordinate contiguous
+        shared, areas = boxes.intersection(labelled[:, None], columns), boxes.area(columns)
+        overlaps = shared * is_object[:, None] / (boxes.area(labelled)[:, None] + areas - shared).clamp(min=boxes.TINY)
+        best, objects = overlaps.max(0)
+        positive = best >= positive_iou
+        if rescue:
+            positive |= (overlaps - overlaps.amax(1, keepdim=True).clamp(min=boxes.TINY)).amax(0) >= 0
+        in_crowd = (shared * is_ignored[:, None]).amax(0) > areas / 2
+        rows.append((objects, positive, (best < negative_iou) & ~positive & ~in_crowd))
+    return Matches(*map(torch.stack, zip(*rows, strict=True)))
+
+
+def sample(matches: Matches, targets: Targets, count: int, max_positives: int, draws: Draws) -> Samples:
+    """Up to `max_positives` random positives an image, filled up to `count` with random negatives."""
+    candidates = matches.positive.shape[1]
+    lots = draws.uniform(candidates)
+    winners = torch.where(matches.positive, lots, -1).topk(min(max_positives, candidates), dim=1).indices
+    chosen = torch.zeros_like(matches.positive).scatter(1, winners, True) & matches.positive
+    ranks, positions = torch.where(chosen, lots + 2, torch.where(matches.negative, lots, -1)).topk(
+        min(count, candidates), dim=1
+    )
+    objects = take(matches.objects, positions)
+    return Samples(positions, ranks >= 0, ranks >= 2, Targets(*(take(field, objects) for field in targets)))

@@ -1,0 +1,102 @@
+"""The tree's forward pass (eq. 1–2)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rdet2_training.precision import full_precision
+
+
+class Decisions(NamedTuple):
+    """What each leaf says, and how far the router trusts it."""
+
+    class_logits: Tensor  # [B, N, J, C]
+    deltas: Tensor  # [B, N, J, K, 4]
+    class_routes: Tensor  # [B, N, J] logits of p
+    box_routes: Tensor  # [B, N, J] logits of q
+
+    @classmethod
+    def unpack(cls, class_logits: Tensor, deltas: Tensor, routes: Tensor | None, leaves: int) -> "Decisions":
+        """From [B, N, J·C], [B, N, J·K·4] and [B, N, 2·J]. A plain head is one leaf, with no routes."""
+        class_logits = full_precision(class_logits).unflatten(2, (leaves, -1))
+        deltas = full_precision(deltas).unflatten(2, (leaves, -1, 4))
+        routes = torch.zeros_like(class_logits[:, :, 0, :2]) if routes is None else full_precision(routes)
+        return cls(class_logits, deltas, routes[..., :leaves], routes[..., leaves:])
+
+    def probabilities(self) -> Tensor:
+        """Eq. 1, c = Σ pⱼ cⱼ: [B, N, C]."""
+        return (self.class_routes.softmax(2)[..., None] * self.class_logits.softmax(3)).sum(2)
+
+    def fused_deltas(self) -> Tensor:
+        """Eq. 2, b = Σ qⱼ bⱼ: [B, N, K, 4]."""
+        return (self.box_routes.softmax(2)[..., None, None] * self.deltas).sum(2)
+
+
+class Masks(nn.Module):
+    """One mask a leaf, from the mean of an image's features.
+
+    The paper averages over the batch, which would let one client's image change another's answer.
+    """
+
+    def __init__(self, encoder: nn.Module, encoded_width: int, leaves: int, width: int) -> None:
+        super().__init__()
+        self.encoder, self.leaves = encoder, leaves
+        self.gate = nn.Linear(encoded_width, leaves * width)
+        nn.init.zeros_(self.gate.weight)  # 2·sigmoid(0) = 1: masks start by changing nothing
+        nn.init.zeros_(self.gate.bias)
+
+    def forward(self, features: Tensor, valid: Tensor) -> Tensor:
+        shares = valid.float() / valid.float().sum(1, keepdim=True).clamp(min=1)  # [B, N]
+        mean = shares[:, None].to(features.dtype) @ features  # [B, 1, inputs]
+        masks: Tensor = 2 * self.gate(self.encoder(mean)).sigmoid()
+        return masks.unflatten(2, (self.leaves, -1))  # [B, 1, J, F]
+
+
+class Leaves(nn.Linear):
+    """J linear predictors, stored as the row blocks of one matrix."""
+
+    def __init__(self, width: int, outputs: int, count: int, std: float) -> None:
+        super().__init__(width, count * outputs)
+        self.count = count
+        nn.init.normal_(self.weight, std=std)
+        nn.init.zeros_(self.bias)
+
+    def predict(self, features: Tensor, masks: Tensor | None) -> Tensor:
+        """Leaf j reads the features [B, N, F] through mask j: [B, N, J·outputs]."""
+        if masks is None:
+            return self.forward(features)
+        weights = self.weight.unflatten(0, (self.count, -1))
+        return torch.einsum("bnjf,jof->bnjo", features[:, :, None] * masks, weights).flatten(2) + self.bias
+
+
+class TreeHead(nn.Module):
+    """Features [B, N, inputs] → decisions. The variants differ only in their parts.
+
+    plain: one leaf.   B: two leaves and a router.   M, Lite: B with masks.   T: M with a tower for each task.
+    """
+
+    def __init__(
+        self,
+        trunk: nn.Sequential,
+        class_tower: nn.Sequential,
+        box_tower: nn.Sequential,
+        class_leaves: Leaves,
+        box_leaves: Leaves,
+        router: nn.Sequential | None,
+        masks: Masks | None,
+    ) -> None:
+        super().__init__()
+        self.trunk, self.class_tower, self.box_tower = trunk, class_tower, box_tower
+        self.class_leaves, self.box_leaves = class_leaves, box_leaves
+        self.router, self.masks = router, masks
+
+    def forward(self, features: Tensor, valid: Tensor) -> Decisions:
+        shared = self.trunk(features)
+        masks = None if self.masks is None else self.masks(features, valid)
+        return Decisions.unpack(
+            self.class_leaves.predict(self.class_tower(shared), masks),
+            self.box_leaves.predict(self.box_tower(shared), masks),
+            None if self.router is None else self.router(features),
+            self.class_leaves.count,
+        )

@@ -1,0 +1,56 @@
+"""Assembles the paper's heads (its Figure 3) around a detector's own layers."""
+
+from torch import Tensor, nn
+
+from rdet2_training.config import TreeConfig
+from rdet2_training.tree.head import Leaves, Masks, TreeHead
+
+Grid = tuple[int, int, int]  # height, width, channels: the shape that flat features have
+
+
+class OnGrid(nn.Module):
+    """Runs convolutions on flat, channels-last features [B, N, height·width·channels]."""
+
+    def __init__(self, grid: Grid, *layers: nn.Module) -> None:
+        super().__init__()
+        self.grid, self.layers = grid, nn.Sequential(*layers)
+
+    def forward(self, features: Tensor) -> Tensor:
+        maps: Tensor = self.layers(features.reshape(-1, *self.grid).permute(0, 3, 1, 2))
+        return maps.permute(0, 2, 3, 1).reshape(features.shape[0], features.shape[1], -1)
+
+
+def dense(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.Linear(inputs, outputs), nn.ReLU()]
+
+
+def grow_tree(
+    config: TreeConfig,
+    layers: tuple[list[nn.Module], list[nn.Module], list[nn.Module]],
+    grid: Grid,
+    width: int,
+    classes: int,
+    boxes: int,
+) -> TreeHead:
+    """`layers` are the trunk, class tower and box tower, which lead from `grid` to `width` features."""
+    leaves = 1 if config.variant == "plain" else 2
+    narrowing = 4 if config.variant == "Lite" else 1
+    cells, channels = grid[0] * grid[1], grid[2]
+
+    router = masks = None
+    if config.variant != "plain":
+        narrow = config.router_width // narrowing
+        router = nn.Sequential(*dense(cells * channels, narrow), *dense(narrow, narrow), nn.Linear(narrow, 2 * leaves))
+    if config.variant in ("M", "T", "Lite"):
+        narrow = config.mask_width // narrowing
+        encoder = (
+            OnGrid(grid, nn.Conv2d(channels, narrow, 3, padding=1), nn.ReLU())
+            if cells > 1
+            else nn.Sequential(*dense(channels, narrow))
+        )
+        masks = Masks(encoder, cells * narrow, leaves, width)
+
+    trunk, class_tower, box_tower = (nn.Sequential(*part) for part in layers)
+    class_leaves = Leaves(width, classes + 1, leaves, std=0.01)
+    box_leaves = Leaves(width, boxes * 4, leaves, std=0.001)
+    return TreeHead(trunk, class_tower, box_tower, class_leaves, box_leaves, router, masks)
