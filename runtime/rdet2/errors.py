@@ -1,5 +1,8 @@
 """Errors that a user can mend. Their text is one line that names the cause."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pydantic import ValidationError
 
 
@@ -25,3 +28,12 @@ def first_fault(error: ValidationError) -> str:
     place = ".".join(map(str, fault["loc"]))
     message = fault["msg"].removeprefix("Value error, ")
     return f"{place}: {message}" if place else message
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turns a failed import of an optional dependency into advice."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Rdet2Error(f"{purpose} needs {error.name}: install rdet2 with its [{extra}] extra") from error

@@ -16,14 +16,18 @@ class Source(NamedTuple):
     folder: Path  # a checkpoint or a bundle
 
 
+def name_of(model: str | os.PathLike[str]) -> str:
+    return Path(os.path.abspath(model)).name  # noqa: PTH100 - resolve() would rename a linked folder
+
+
 def locate(model: str | os.PathLike[str]) -> Source:
     """A built-in name, or a run, checkpoint or bundle folder. `./aquarium` is a folder."""
     if model == "aquarium":
         return Source("aquarium", BUILTIN / "aquarium")
-    path = Path(os.path.abspath(Path(model).expanduser()))  # noqa: PTH100 - resolve() would rename a linked folder
+    path = Path(model).expanduser().absolute()
     if not path.is_dir():
         raise Rdet2Error(f"no model {os.fspath(model)!r}: give aquarium, or a run, checkpoint or bundle folder")
     for folder in (path, path / BEST, path / LAST):
         if (folder / MANIFEST).exists() or (folder / CONFIG).exists():
-            return Source(path.name, folder)
+            return Source(name_of(model), folder)
     raise Rdet2Error(f"{model} holds no model: it has no {MANIFEST}, no {CONFIG} and no finished epoch")

@@ -4,10 +4,11 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path, PurePath, PureWindowsPath
 
 from rdet2.errors import Rdet2Error
+from rdet2.files import walk
 from rdet2.images import SUFFIXES
 
 SPLIT_WORDS = {
@@ -50,13 +51,6 @@ class Folder:
 
         candidates = self._by_stem.get(_plain(reference.stem)) or self._by_stem.get(_plain(reference.name), [])
         return candidates[0] if len(candidates) == 1 else max(candidates, key=fit, default=None)
-
-
-def walk(root: Path) -> Iterator[Path]:
-    """Every file under `root`, less what archivers and editors leave behind."""
-    for folder, folders, names in os.walk(root, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
 def any_path(written: str) -> PurePath:

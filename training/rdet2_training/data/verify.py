@@ -12,7 +12,9 @@ from rdet2.images import Size, decode
 from rdet2_training.data.listing import Entry, Problem
 
 OVERHANG = 0.02  # of the image: boxes that stick out less than this are rounding, and are cut without a word
-LABEL = np.dtype([("box", np.float32, 4), ("class", np.int64), ("area", np.float32), ("crowd", bool), ("difficult", bool)])
+LABEL = np.dtype(
+    [("box", np.float32, 4), ("class", np.int64), ("area", np.float32), ("crowd", bool), ("difficult", bool)]
+)
 
 
 class LabelledImage(NamedTuple):

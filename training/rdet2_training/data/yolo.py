@@ -7,9 +7,10 @@ from typing import Any
 import yaml
 
 from rdet2.errors import Rdet2Error
+from rdet2.files import walk
 from rdet2.images import SUFFIXES
 from rdet2.schema import Category
-from rdet2_training.data.folder import SPLIT_WORDS, Folder, any_path, read_lines, walk
+from rdet2_training.data.folder import SPLIT_WORDS, Folder, any_path, read_lines
 from rdet2_training.data.listing import Entry, Label, Listing
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -74,7 +75,9 @@ def _images_at(place: str, home: Path, base: str, file: Path, listing: Listing) 
     """The images that a path from `data.yaml` means: a folder, one image, or a text file of paths."""
     parts = any_path(place).parts
     # A copy of the data must not read the original, so look under `home` first, dropping stale leading folders.
-    tails = [home.joinpath(*parts[skip:]) for skip in range(len(parts)) if parts[skip] != ".."][bool(any_path(place).anchor) :]
+    tails = [home.joinpath(*parts[skip:]) for skip in range(len(parts)) if parts[skip] != ".."][
+        bool(any_path(place).anchor) :
+    ]
     guesses = [*tails[:-1], home / base / place, home / place, *tails[-1:]]
     path = next((guess for guess in guesses if guess.exists()), None)
     if path is None:
@@ -91,7 +94,9 @@ def _images_at(place: str, home: Path, base: str, file: Path, listing: Listing) 
 def _label_file(image: Path, known: dict[Path, Path]) -> Path | None:
     """In the `labels` folder that mirrors the innermost `images`, or beside the image."""
     parts = image.with_suffix("").parts
-    mirrors = [Path(*parts[:at], "labels", *parts[at + 1 :]) for at, part in enumerate(parts) if part.lower() == "images"]
+    mirrors = [
+        Path(*parts[:at], "labels", *parts[at + 1 :]) for at, part in enumerate(parts) if part.lower() == "images"
+    ]
     for stem in [*mirrors[-1:], Path(*parts)]:
         if (file := known.get(stem, stem.with_name(f"{stem.name}.txt"))).is_file():
             return file

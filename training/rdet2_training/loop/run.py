@@ -28,6 +28,7 @@ class Plan(Document):
     init: str | None
     classes: tuple[Category, ...]
     images: int
+    validation_images: tuple[Path, ...]  # a few, for the parity gate of a later export
 
 
 class Progress(NamedTuple):
@@ -44,6 +45,11 @@ class Run:
         if not (self.folder / Plan.FILE).exists():
             raise Rdet2Error(f"{self.folder} holds no run to resume: leave out --resume to start one")
         return Plan.read(self.folder)
+
+    def validation_images(self) -> list[Path]:
+        """Those that are still where the run found them; none if this folder is no run."""
+        is_run = (self.folder / Plan.FILE).exists()
+        return [path for path in self.plan().validation_images if path.exists()] if is_run else []
 
     def begin(self, plan: Plan) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

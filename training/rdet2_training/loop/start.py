@@ -41,7 +41,13 @@ def choose_recipe(
 
 def start(dataset: Dataset, out: Path, recipe: Recipe, init: str | None, resume: bool, console: Console) -> None:
     run = Run(out)
-    plan = Plan(recipe=recipe, init=init, classes=tuple(dataset.classes), images=len(dataset.split("train")))
+    plan = Plan(
+        recipe=recipe,
+        init=init,
+        classes=tuple(dataset.classes),
+        images=len(dataset.split("train")),
+        validation_images=tuple(image.path for image in dataset.split("val")[:8]),
+    )
     for name in ("train", "val"):
         if not any(len(image.labels) for image in dataset.split(name)):
             raise Rdet2Error(f"the {name} split has no labelled boxes; `rdet2 check` says what was found")

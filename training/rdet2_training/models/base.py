@@ -58,6 +58,7 @@ def inside(sizes: Tensor, height: int, width: int, dtype: torch.dtype) -> Tensor
 
 
 class DetectionModel(nn.Module):
+    normalise: Normalise
     backbone: nn.Module
     head: TreeHead
 
@@ -71,6 +72,6 @@ class DetectionModel(nn.Module):
 
     @torch.inference_mode()
     def predict(self, canvases: Sequence[Canvas]) -> Outputs:
-        device = self.head.class_leaves.weight.device
+        device = self.normalise.mean.device
         predictions = self(*(torch.from_numpy(array).to(device) for array in stack(canvases)))
         return Outputs(*(tensor.cpu().numpy() for tensor in predictions))

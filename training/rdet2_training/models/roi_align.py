@@ -47,7 +47,9 @@ class RoiAlign(nn.Module):
         """Linear interpolation along one axis: pixel positions and weights, [B·R, size, 2·sampling_ratio]."""
         size, ratio = self.config.size, self.config.sampling_ratio
         low, span, last = low.reshape(-1, 1, 1), (high - low).reshape(-1, 1, 1), length.reshape(-1, 1, 1) - 1
-        steps = (torch.arange(size * ratio, device=low.device).to(low.dtype).reshape(size, ratio) + 0.5) / (size * ratio)
+        steps = (torch.arange(size * ratio, device=low.device).to(low.dtype).reshape(size, ratio) + 0.5) / (
+            size * ratio
+        )
         points = torch.minimum((low - 0.5 + span * steps).relu(), last)  # pixel i is centred on i + 0.5
         before = points.floor()
         positions = torch.cat([before, torch.minimum(before + 1, last)], 2)

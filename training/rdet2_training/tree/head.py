@@ -78,6 +78,7 @@ class TreeHead(nn.Module):
 
     def __init__(
         self,
+        inputs: int,
         trunk: nn.Sequential,
         class_tower: nn.Sequential,
         box_tower: nn.Sequential,
@@ -87,6 +88,7 @@ class TreeHead(nn.Module):
         masks: Masks | None,
     ) -> None:
         super().__init__()
+        self.inputs = inputs
         self.trunk, self.class_tower, self.box_tower = trunk, class_tower, box_tower
         self.class_leaves, self.box_leaves = class_leaves, box_leaves
         self.router, self.masks = router, masks

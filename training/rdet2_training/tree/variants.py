@@ -53,4 +53,4 @@ def grow_tree(
     trunk, class_tower, box_tower = (nn.Sequential(*part) for part in layers)
     class_leaves = Leaves(width, classes + 1, leaves, std=0.01)
     box_leaves = Leaves(width, boxes * 4, leaves, std=0.001)
-    return TreeHead(trunk, class_tower, box_tower, class_leaves, box_leaves, router, masks)
+    return TreeHead(cells * channels, trunk, class_tower, box_tower, class_leaves, box_leaves, router, masks)

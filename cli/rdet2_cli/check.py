@@ -1,0 +1,25 @@
+import json
+
+from rdet2_cli.options import Data, Json
+
+
+def check(data: Data, as_json: Json = False) -> None:
+    """Read a data set as training would, and list its problems."""
+    from rdet2.errors import needs_extra
+    from rdet2_cli.terminal import print_table, results
+
+    with needs_extra("train", "reading a data set"):
+        from rdet2_training.data.dataset import read_dataset
+
+    dataset = read_dataset(data)
+    summary = dataset.summary()
+    if as_json:
+        print(json.dumps(summary))
+        return
+    results.print(f"{dataset.format.upper()} data, {len(dataset.classes)} classes: {', '.join(summary['classes'])}")
+    print_table(["split", "images", "boxes"], [(name, *counts.values()) for name, counts in summary["splits"].items()])
+    for note in dataset.notes:
+        results.print(f"note: {note}")
+    for file, message in dataset.problems:
+        results.print(f"{file}: {message}")
+    results.print(f"problems: {len(dataset.problems)}")

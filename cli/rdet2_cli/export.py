@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from rdet2_cli.options import Model
+
+CHECK_IMAGES = 8
+
+
+def export(
+    model: Model,
+    out: Annotated[Path, Option(help="The bundle's folder.")],
+    format_: Annotated[
+        Literal["onnx", "tensorrt"], Option("--format", help="tensorrt also builds the engine.")
+    ] = "onnx",
+    precision: Annotated[Literal["fp32", "fp16"], Option(help="Of the GPU graph; the CPU graph is fp32.")] = "fp32",
+    check_images: Annotated[
+        str | None, Option(metavar="IMAGES", help="Real images for the parity gate. [default: a run's val images]")
+    ] = None,
+) -> None:
+    """Fold a model and write a bundle, which serves without torch."""
+    from rdet2 import sources
+    from rdet2.errors import needs_extra
+    from rdet2_cli.inputs import image_files
+    from rdet2_cli.terminal import print_table, status
+
+    with needs_extra("train", "export"):
+        from rdet2_export.bundling import export_bundle
+        from rdet2_training.loop.run import Run
+
+    folder = sources.locate(model).folder
+    images = image_files([check_images]) if check_images else Run(folder.parent).validation_images()
+    with status.status("Folding, tracing and checking against PyTorch"):
+        manifest = export_bundle(folder, out, precision=precision, check_images=images[:CHECK_IMAGES])
+    rows = [(each.file, each.runtime, each.images, f"{each.agreement:.1%}") for each in manifest.parity]
+    print_table(["graph", "runtime", "images", "worst agreement with PyTorch"], rows)
+    status.print(f"Done. Serve it with: rdet2 serve {out}")

@@ -1,0 +1,38 @@
+"""The entry point: registers the commands, and turns a user's mistake into one line."""
+
+import logging
+import sys
+
+import typer
+
+from rdet2_cli import check, detect, evaluate, export, info, serve, train
+
+app = typer.Typer(
+    help="Train R(Det)² object detectors, export them and serve them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("serve")(serve.serve)
+app.command("detect")(detect.detect)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("export")(export.export)
+app.command("check")(check.check)
+app.command("info")(info.info)
+
+
+def main() -> None:
+    log = logging.getLogger("rdet2")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    log.propagate = False
+    try:
+        app()
+    except Exception as error:
+        from rdet2.errors import Rdet2Error
+
+        if not isinstance(error, Rdet2Error | OSError):
+            raise
+        sys.exit(f"error: {error}")

@@ -1,0 +1,35 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rdet2_cli.options import MODELS, Backend, Device
+
+
+def serve(
+    models: Annotated[list[str] | None, Argument(metavar="[MODEL]...", help=f"Each is {MODELS}.")] = None,
+    host: Annotated[str | None, Option(help="[default: 127.0.0.1]")] = None,
+    port: Annotated[int | None, Option(help="[default: 8000]")] = None,
+    device: Device = None,
+    backend: Backend = None,
+    max_batch: Annotated[int | None, Option(help="Images in a batch. [default: 1 on a CPU, 8 on a GPU]")] = None,
+    max_queue: Annotated[int | None, Option(help="Images accepted at once; more get 429. [default: 128]")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds for an upload, and for an answer. [default: 60]")] = None,
+    api_key: Annotated[str | None, Option(help="Require `Authorization: Bearer KEY`.")] = None,
+) -> None:
+    """Serve models over HTTP.
+
+    Every option is also an environment variable: RDET2_MODELS, RDET2_MAX_BATCH and so on.
+    """
+    given = {name: value for name, value in locals().items() if value not in (None, [])}
+
+    from pydantic import ValidationError
+
+    from rdet2.errors import Rdet2Error, first_fault
+    from rdet2_service import server
+    from rdet2_service.settings import Settings
+
+    try:
+        settings = Settings(**given)
+    except ValidationError as error:
+        raise Rdet2Error(f"bad option {first_fault(error)}") from error
+    server.serve(settings)

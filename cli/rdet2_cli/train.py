@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rdet2_cli.options import Data
+
+
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The run's folder.")],
+    preset: Annotated[str | None, Option(help="[default: small]")] = None,
+    init: Annotated[str | None, Option(metavar="MODEL", help="Start from this trained model.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="`rdet2 info small --settings` lists the keys.")
+    ] = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+) -> None:
+    """Train a detector."""
+    from rdet2.errors import needs_extra
+    from rdet2_cli.terminal import report_problems, status
+
+    with needs_extra("train", "training"):
+        from rdet2_training.data.dataset import read_dataset
+        from rdet2_training.loop.start import choose_recipe, start
+
+    shortcuts = [f"train.{key}={value}" for key, value in (("epochs", epochs), ("seed", seed)) if value is not None]
+    recipe, init = choose_recipe(out, preset, init, [*(settings or []), *shortcuts], resume)
+    dataset = read_dataset(data)
+    report_problems(dataset)
+    start(dataset, out, recipe, init, resume, status)
+    status.print(f"Done. Serve the best epoch with: rdet2 serve {out}")

@@ -1,0 +1,119 @@
+"""The exact fold: a model with the same outputs and less to do.
+
+`fold` is a pure function of the weights, in ordinary tensor operations. Export traces it along with the model,
+so a graph reads the checkpoint's own weights file, and the runtime evaluates the fold once, as it loads.
+"""
+
+import copy
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rdet2_training.models.base import DetectionModel, Normalise
+from rdet2_training.tree.head import Decisions, Leaves, TreeHead
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def fold(model: DetectionModel, dtype: torch.dtype | None = None) -> DetectionModel:
+    """Batch norms join their convolutions, the tree becomes one fused head, and the weights take `dtype`."""
+    folded = _without_batch_norm(model)
+    if dtype is not None:
+        folded = _cast(folded, dtype)
+    folded.head = cast(TreeHead, FusedHead(folded.head))
+    return folded
+
+
+class FusedHead(nn.Module):
+    """Routing depends on the input, so a tree is not one linear layer; but it is one pass with one blend."""
+
+    def __init__(self, head: TreeHead) -> None:
+        super().__init__()
+        self.trunk, self.router, self.masks = head.trunk, head.router, head.masks
+        self.class_tower, self.box_tower = head.class_tower, head.box_tower
+        self.leaves, self.class_outputs = head.class_leaves.count, head.class_leaves.out_features
+
+        # The router's first layer joins the trunk's where both read the raw features.
+        self.entry = None
+        if head.router is not None and len(head.trunk) and isinstance(first := head.trunk[0], nn.Linear):
+            both = [first, cast(nn.Linear, head.router[0])]
+            self.entry = torch.cat([layer.weight for layer in both]), torch.cat([layer.bias for layer in both])
+            self.trunk_width, self.trunk, self.router = first.out_features, head.trunk[1:], head.router[1:]
+
+        # All leaves that read the same features are one matrix product.
+        tasks = [head.class_leaves, head.box_leaves]
+        separate = len(head.class_tower) or len(head.box_tower)
+        self.products = [FusedLeaves([task]) for task in tasks] if separate else [FusedLeaves(tasks)]
+
+    def forward(self, features: Tensor, valid: Tensor) -> Decisions:
+        masks = None if self.masks is None else self.masks(features, valid)[:, 0]
+        trunk_input = router_input = features
+        if self.entry is not None:
+            both = F.linear(features, *self.entry)
+            trunk_input, router_input = both[..., : self.trunk_width], both[..., self.trunk_width :]
+        shared = self.trunk(trunk_input)
+        if len(self.products) == 1:
+            both = self.products[0](shared, masks)
+            class_logits, deltas = both[..., : self.class_outputs], both[..., self.class_outputs :]
+        else:
+            class_logits = self.products[0](self.class_tower(shared), masks)
+            deltas = self.products[1](self.box_tower(shared), masks)
+        routes = None if self.router is None else self.router(router_input)
+        return Decisions.unpack(class_logits, deltas, routes, self.leaves)
+
+
+class FusedLeaves:
+    """W (m ⊙ x) = (W ⊙ m) x: a mask is constant over an image, so it scales the weights, not every RoI."""
+
+    def __init__(self, tasks: list[Leaves]) -> None:
+        self.weights = [task.weight.unflatten(0, (task.count, -1)) for task in tasks]  # [J, outputs, F] each
+        self.bias = torch.cat([task.bias for task in tasks])
+
+    def __call__(self, features: Tensor, masks: Tensor | None) -> Tensor:
+        if masks is None:
+            return F.linear(features, torch.cat([weight.flatten(0, 1) for weight in self.weights]), self.bias)
+        scaled = torch.cat([(weight * masks[:, :, None]).flatten(1, 2) for weight in self.weights], 1)
+        return features @ scaled.transpose(1, 2) + self.bias
+
+
+def _without_batch_norm(module: Module) -> Module:
+    """A norm that is declared right after a convolution reads its output; the parity gate would catch an exception."""
+    children = {name: None if child is None else _without_batch_norm(child) for name, child in module._modules.items()}
+    names = list(children)
+    for before, after in zip(names, names[1:], strict=False):  # noqa: RUF007
+        conv, norm = children[before], cast(Any, children[after])
+        if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and conv.out_channels == norm.num_features:
+            gain = norm.weight / (cast(Tensor, norm.running_var) + norm.eps).sqrt()
+            offset = (
+                -cast(Tensor, norm.running_mean) if conv.bias is None else conv.bias - cast(Tensor, norm.running_mean)
+            )
+            weights = {"weight": conv.weight * gain.reshape(-1, 1, 1, 1), "bias": norm.bias + offset * gain}
+            children[before] = _replaced(conv, _parameters=weights)
+            children[after] = getattr(norm, "act", nn.Identity())  # timm's norms may hold their activation
+    return _replaced(module, _modules=children)
+
+
+def _cast(module: Module, dtype: torch.dtype) -> Module:
+    """Networks only: buffers of geometry, such as anchors, keep their precision."""
+
+    def convert(tensors: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: tensor.to(dtype) if tensor is not None and tensor.is_floating_point() else tensor
+            for name, tensor in tensors.items()
+        }
+
+    return _replaced(
+        module,
+        _parameters=convert(module._parameters),
+        _buffers=convert(module._buffers) if isinstance(module, Normalise | nn.BatchNorm2d) else module._buffers,
+        _modules={name: None if child is None else _cast(child, dtype) for name, child in module._modules.items()},
+    )
+
+
+def _replaced(module: Module, **tables: dict[str, Any]) -> Module:
+    """A shallow copy with other children or weights; the original is untouched."""
+    clone = copy.copy(module)
+    clone.__dict__.update(tables)
+    return clone

@@ -1,0 +1,67 @@
+"""Traces a model into one ONNX graph: uint8 pixels in, final boxes out, for any batch size and canvas."""
+
+import logging
+import warnings
+
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from rdet2.backends import gpu
+from rdet2.canvas import STRIDE
+from rdet2.detections import Outputs
+from rdet2.manifest import INPUTS, Precision, Target
+from rdet2_export.fold import fold
+from rdet2_export.lowerings import ONNX_TRANSLATIONS, CpuOperators, TensorRtOperators
+from rdet2_training.models.base import DetectionModel
+
+OPSET = 18
+
+
+class Lowered(nn.Module):
+    def __init__(self, model: DetectionModel, target: Target, precision: Precision) -> None:
+        super().__init__()
+        self.model, self.target = model, target
+        self.dtype = torch.float16 if precision == "fp16" else torch.float32
+
+    def forward(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
+        folded = fold(self.model, self.dtype)
+        if self.target == "cpu":
+            return tuple(folded(pixels, sizes, CpuOperators()))
+        operators = TensorRtOperators(self.dtype)
+        return *folded(pixels, sizes, operators), operators.converged(sizes)
+
+
+def trace(model: DetectionModel, target: Target, precision: Precision) -> onnx.ModelProto:
+    # Sizes that no layer shares and none reduces to 1, so that the tracer takes none for a constant.
+    pixels = torch.zeros(2, 11 * STRIDE, 13 * STRIDE, 3, dtype=torch.uint8)
+    sizes = torch.full((2, 2), 300, dtype=torch.int32)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            Lowered(model, target, precision).eval(),
+            (pixels, sizes),
+            input_names=INPUTS,
+            output_names=Outputs._fields if target == "cpu" else gpu.OUTPUTS,
+            dynamic_shapes=({0: Dim.DYNAMIC, 1: Dim.DYNAMIC, 2: Dim.DYNAMIC}, {0: Dim.DYNAMIC}),
+            opset_version=OPSET,
+            custom_translation_table=ONNX_TRANSLATIONS,
+            optimize=False,  # it would bake the fold's results into the graph, as a second copy of the weights
+            verbose=False,
+        )
+    assert program is not None
+    return _tidy(program.model_proto)
+
+
+def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Name the free dimensions, and drop the tracer's notes, which hold this computer's paths."""
+    graph = model.graph
+    for value in (*graph.input, *graph.output):
+        names = ("batch", "height", "width") if value.name == "pixels" else ("batch",)
+        for dimension, name in zip(value.type.tensor_type.shape.dim, names, strict=False):
+            dimension.dim_param = name
+    del graph.value_info[:]
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del part.metadata_props[:]
+    return model

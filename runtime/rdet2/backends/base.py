@@ -1,0 +1,50 @@
+"""What every back end is."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from queue import LifoQueue
+from typing import Literal, NamedTuple
+
+from rdet2.canvas import Canvas
+from rdet2.detections import Outputs
+
+Device = Literal["auto", "cpu", "cuda"]
+BackendName = Literal["auto", "openvino", "onnxruntime", "tensorrt", "torch"]
+Runner = Callable[[Sequence[Canvas]], Outputs]  # canvases of one shape; one call at a time
+
+GPU_BATCH = 8
+
+
+class Options(NamedTuple):
+    device: Device = "auto"
+    backend: BackendName = "auto"
+    max_batch: int | None = None  # None: what is fastest on the device
+    concurrent: bool = False  # tune for many images at once, not for one image's latency
+
+
+@dataclass
+class Backend:
+    name: str
+    device: str
+    precision: str
+    max_batch: int
+    runners: Sequence[Runner]  # they work in parallel: CPU streams, CUDA streams or GPUs
+    _idle: LifoQueue[Runner] = field(default_factory=LifoQueue, init=False)  # the last one used is the warmest
+
+    def __post_init__(self) -> None:
+        for runner in self.runners:
+            self._idle.put(runner)
+
+    def run(self, canvases: Sequence[Canvas]) -> Outputs:
+        """Safe from any thread; waits for an idle runner."""
+        runner = self._idle.get()
+        try:
+            return runner(canvases)
+        finally:
+            self._idle.put(runner)
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

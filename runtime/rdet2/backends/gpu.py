@@ -1,0 +1,41 @@
+"""What the GPU back ends share: fixed batch sizes, and exact NMS from a fixed number of rounds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rdet2.backends.base import Runner
+from rdet2.canvas import Canvas
+from rdet2.detections import Outputs
+
+OUTPUTS = (*Outputs._fields, "converged")  # converged [B]: 1 where NMS reached its fixed point
+STREAMS = 2  # for each GPU: one's copies overlap the other's compute
+
+FixedRunner = Callable[[Sequence[Canvas]], Sequence[NDArray[Any]]]  # returns OUTPUTS, perhaps with spare slots
+
+
+def padded_size(batch: int) -> int:
+    """A CUDA graph holds one shape, so large batches round up, by a quarter at most, to keep the shapes few."""
+    step = 1 << max(0, batch.bit_length() - 3)
+    return -(-batch // step) * step
+
+
+def fill(pixels: NDArray[np.uint8], sizes: NDArray[np.int32], canvases: Sequence[Canvas]) -> None:
+    """Copy a batch into pinned buffers. Spare slots keep what they held: no image's answer depends on another."""
+    for slot, canvas in enumerate(canvases):
+        pixels[slot], sizes[slot] = canvas.pixels, canvas.size
+
+
+def exact(fixed: FixedRunner, fallback: Runner) -> Runner:
+    """Reruns on `fallback` the rare image whose NMS needed more rounds than the graph has."""
+
+    def run(canvases: Sequence[Canvas]) -> Outputs:
+        *fields, converged = (np.array(field[: len(canvases)]) for field in fixed(canvases))
+        for row in np.flatnonzero(converged == 0).tolist():
+            for field, redone in zip(fields, fallback([canvases[row]]), strict=True):
+                field[row] = redone[0]
+        return Outputs(*fields)
+
+    return run

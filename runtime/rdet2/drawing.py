@@ -1,0 +1,23 @@
+"""Draws detections on their image."""
+
+from PIL import Image, ImageDraw, ImageFont
+
+from rdet2.detections import Detections
+from rdet2.images import ImageSource, decode
+
+
+def draw(source: ImageSource, detections: Detections) -> Image.Image:
+    """A copy of the upright image, with each object boxed and named in its class's colour."""
+    image = decode(source).image
+    pen, unit = ImageDraw.Draw(image), max(1, round(max(image.size) / 400))
+    font = ImageFont.load_default(6 + 4 * unit)
+    rows = zip(detections.boxes.tolist(), detections.labels, detections.class_ids, detections.scores, strict=True)
+    for box, label, class_id, score in reversed(list(rows)):  # the best on top
+        colour = f"hsl({class_id * 137.5 % 360:.0f}, 90%, 65%)"  # golden-angle steps keep neighbours apart
+        text = f"{label} {score:.2f}"
+        _, _, width, height = pen.textbbox((0, 0), text, font)
+        left, top = max(0, min(box[0], image.width - width - 2 * unit)), max(0, box[1] - height - unit)
+        pen.rectangle(box, outline=colour, width=unit)
+        pen.rectangle((left, top, left + width + 2 * unit, top + height + unit), colour)
+        pen.text((left + unit, top), text, "black", font)
+    return image

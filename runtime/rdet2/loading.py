@@ -1,0 +1,49 @@
+"""From a model's folder to a back end that has proved itself."""
+
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from rdet2.agreement import TOLERANCES, agreement, rows
+from rdet2.backends.base import Backend, Options
+from rdet2.backends.choice import choose
+from rdet2.bundle import Bundle, file_hash
+from rdet2.cache import cached
+from rdet2.errors import Rdet2Error
+from rdet2.layout import CONFIG, MANIFEST, WEIGHTS
+from rdet2.manifest import EXPORTER_VERSION, Precision, Target
+from rdet2.toolchain import toolchain
+
+
+def load(folder: Path, options: Options) -> tuple[Bundle, Backend]:
+    options = choose(options)
+    if options.backend == "torch":
+        bundle, backend = toolchain("the torch back end").open_in_torch(folder, options)
+    else:
+        bundle = Bundle.open(folder if (folder / MANIFEST).exists() else _exported(folder, options))
+        module = "onnxruntime_cuda" if options[:2] == ("cuda", "onnxruntime") else options.backend
+        backend = import_module(f"rdet2.backends.{module}").load(bundle, options)
+    check_probe(bundle, backend)
+    return bundle, backend
+
+
+def check_probe(bundle: Bundle, backend: Backend) -> None:
+    """Every runner must find on the probe image what PyTorch found. This is also its warm-up."""
+    canvas, tolerance = bundle.manifest.preprocessing.prepare(bundle.probe), TOLERANCES[backend.precision]
+    for runner in dict.fromkeys(backend.runners):
+        share = agreement(np.array(bundle.manifest.probe), rows(runner([canvas]), 0), tolerance)
+        if share < tolerance.least_agreement:
+            raise Rdet2Error(
+                f"{backend.name} on {backend.device} gives wrong answers for {bundle.folder} "
+                f"({share:.0%} agreement on its probe image): try another --backend"
+            )
+
+
+def _exported(checkpoint: Path, options: Options) -> Path:
+    """A checkpoint is exported on first use, for this device alone."""
+    targets: tuple[Target, ...] = ("cpu", "tensorrt") if options.device == "cuda" else ("cpu",)
+    precision: Precision = "fp16" if options.device == "cuda" else "fp32"
+    key = (file_hash(checkpoint / WEIGHTS), file_hash(checkpoint / CONFIG), EXPORTER_VERSION, targets)
+    purpose = f"{checkpoint} is a checkpoint, not a bundle; exporting it"
+    return cached("exports", key, lambda out: toolchain(purpose).export(checkpoint, out, targets, precision))

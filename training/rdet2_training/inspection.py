@@ -1,0 +1,71 @@
+"""What `rdet2 info` says of a model or a preset."""
+
+import json
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from rdet2 import sources
+from rdet2.errors import Rdet2Error
+from rdet2_training import presets
+from rdet2_training.checkpoint import Checkpoint
+from rdet2_training.models.build import build_model
+
+ROIS, PRESET_CLASSES = 1000, 80  # as in the paper's Table 5
+
+
+def describe(name: str) -> dict[str, Any]:
+    checkpoint = _checkpoint(name)
+    config = checkpoint.model if checkpoint else presets.preset(name).model
+    model = build_model(config, len(checkpoint.classes) if checkpoint else PRESET_CLASSES)
+    with FlopCounterMode(display=False) as counter, torch.device("meta"):
+        model.head.to("meta")(torch.empty(1, ROIS, model.head.inputs), torch.ones(1, ROIS, dtype=torch.bool))
+    facts: dict[str, Any] = {
+        "family": config.family,
+        "backbone": config.backbone.name,
+        "input": config.input.model_dump(),
+        "parameters": _parameters(model),
+        "head": {
+            "variant": config.tree.variant,
+            "parameters": _parameters(model.head),
+            "gmacs": round(counter.get_total_flops() / 2e9, 3),
+        },
+    }
+    if checkpoint:
+        facts["classes"] = [category.name for category in checkpoint.classes]
+    if checkpoint and checkpoint.training:
+        facts["training"] = checkpoint.training.model_dump(exclude={"config": True, "scores": {"per_class"}})
+    return facts
+
+
+def settings(name: str) -> dict[str, Any]:
+    """What `train --preset NAME` or `train --init NAME` would start from."""
+    checkpoint = _checkpoint(name)
+    return (presets.fine_tuning(checkpoint.model) if checkpoint else presets.preset(name)).model_dump()
+
+
+def flatten(fields: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """Nested fields under the dotted keys that `--set` takes."""
+    flat = {}
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return flat
+
+
+def _checkpoint(name: str) -> Checkpoint | None:
+    if name in presets.PRESETS:
+        return None
+    try:
+        folder = sources.locate(name).folder
+    except Rdet2Error as error:
+        raise Rdet2Error(f"{error}; the presets are {', '.join(presets.PRESETS)}") from error
+    return Checkpoint.read(folder)
+
+
+def _parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
