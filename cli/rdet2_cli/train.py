@@ -19,6 +19,7 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
 ) -> None:
     """Train a detector."""
+    from rdet2.allocator import keep_freed_memory
     from rdet2.errors import needs_extra
     from rdet2_cli.terminal import report_problems, status
 
@@ -30,5 +31,6 @@ def train(
     recipe, init = choose_recipe(out, preset, init, [*(settings or []), *shortcuts], resume)
     dataset = read_dataset(data)
     report_problems(dataset)
+    keep_freed_memory(2**31 - 1)  # page faults are otherwise a seventh of a CPU step
     start(dataset, out, recipe, init, resume, status)
     status.print(f"Done. Serve the best epoch with: rdet2 serve {out}")

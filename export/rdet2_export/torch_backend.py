@@ -12,6 +12,7 @@ from torch import Tensor
 from rdet2.backends import gpu
 from rdet2.backends.base import GPU_BATCH, Backend, Options, Runner
 from rdet2.canvas import Canvas
+from rdet2_export.cudnn import fuse_convolutions
 from rdet2_export.fold import fold
 from rdet2_export.lowerings import FixedShapeOperators
 from rdet2_training.models.base import DetectionModel
@@ -27,6 +28,7 @@ def torch_backend(model: DetectionModel, options: Options) -> Backend:
     for index in range(torch.cuda.device_count()):
         device = torch.device("cuda", index)
         replica = fold(copy.deepcopy(model).to(device), torch.float16)
+        fuse_convolutions(replica)
         torch.cuda.synchronize(device)
         runners += [gpu.exact(GraphStream(replica, device), replica.predict) for _ in range(gpu.STREAMS)]
     return Backend("torch", "cuda", "fp16", options.max_batch or GPU_BATCH, runners)

@@ -1,10 +1,11 @@
 """A data set's files, found again although the paths in its labels come from another computer."""
 
-import os
+import operator
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path, PurePath, PureWindowsPath
 
 from rdet2.errors import Rdet2Error
@@ -70,4 +71,4 @@ def _plain(name: str) -> str:
 
 
 def _shared(first: Iterable[str], second: Iterable[str]) -> int:
-    return len(os.path.commonprefix([list(first), list(second)]))
+    return sum(takewhile(bool, map(operator.eq, first, second)))

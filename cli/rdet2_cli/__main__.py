@@ -1,0 +1,3 @@
+from rdet2_cli.main import main
+
+main()

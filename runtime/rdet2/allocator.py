@@ -1,0 +1,14 @@
+"""Stops glibc from handing large buffers back to the kernel, only to fault them in again a moment later."""
+
+import ctypes
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def keep_freed_memory(limit: int) -> None:
+    """Reuse buffers of up to `limit` bytes. It affects the whole process, so only commands call it."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, limit)
+        libc.mallopt(M_TRIM_THRESHOLD, limit)
