@@ -26,8 +26,8 @@ from PIL import Image
 from harness import rate, serving
 from rdet2 import Detector, Rdet2Error, sources
 from rdet2.agreement import TOLERANCES, agreement, rows
-from rdet2.backends.choice import FASTEST_FIRST, choose
 from rdet2.backends.base import Options
+from rdet2.backends.choice import FASTEST_FIRST, choose
 from rdet2.schema import Category
 from rdet2_cli.inputs import image_files
 from rdet2_export.probes import probe_batches, probe_image
@@ -52,7 +52,7 @@ def present_backends(device: str) -> list[str]:
 
 def check_parity(name: str, device: str, images: list[Path]) -> bool:
     """Each back end against the unfolded model in fp32 on the CPU, before the score floor."""
-    checkpoint, model = load_checkpoint(sources.locate(name).folder)
+    checkpoint, model = load_checkpoint(sources.locate_checkpoint(name))
     groups = probe_batches(checkpoint.model.input, images)
     batches = [group[start : start + 8] for group in groups for start in range(0, len(group), 8)]
     expected = [[rows(model.predict([canvas]), 0) for canvas in batch] for batch in batches]
@@ -80,9 +80,11 @@ def check_training(recipe, device: str, steps: int) -> bool:
     side = recipe.model.input.short_side
     pixels = torch.randint(256, (2, side, side, 3), dtype=torch.uint8)
     targets = Targets(side * torch.tensor([[[0.1, 0.2, 0.6, 0.7]]] * 2), torch.tensor([[3], [5]]))
-    batch = Batch(pixels, torch.full((2, 2), side), targets, [0, 1], [])
+    batch = Batch([pixels], torch.full((2, 2), side), targets, [0, 1], [])
     losses = [sum(learner.learn(batch, step).values()) for step in range(steps)]
-    print(f"training  {steps} steps, mixed precision {accelerator.mixed_precision}: loss {losses[0]:.2f} → {losses[-1]:.2f}")
+    print(
+        f"training  {steps} steps, mixed precision {accelerator.mixed_precision}: loss {losses[0]:.2f} → {losses[-1]:.2f}"
+    )
     return losses[-1] < losses[0]
 
 
@@ -116,7 +118,10 @@ def peer_rate(recipe, canvas, device: str, batch_sizes: list[int], repeats: int)
     for memory_format in (torch.contiguous_format, torch.channels_last):
         peer.eval().to(device, memory_format=memory_format)
         rates = {size: size / median_seconds(partial(run, size), repeats) for size in batch_sizes}
-        print(f"peer      {memory_format}, images/s by batch size:", {size: round(each, 1) for size, each in rates.items()})
+        print(
+            f"peer      {memory_format}, images/s by batch size:",
+            {size: round(each, 1) for size, each in rates.items()},
+        )
         best = max(best, *rates.values())
     return best
 

@@ -29,7 +29,7 @@ def export(
         from rdet2_export.bundling import export_bundle
         from rdet2_training.loop.run import Run
 
-    folder = sources.locate(model).folder
+    folder = sources.locate_checkpoint(model)
     images = image_files([check_images]) if check_images else Run(folder.parent).validation_images()
     with status.status("Folding, tracing and checking against PyTorch"):
         manifest = export_bundle(folder, out, precision=precision, check_images=images[:CHECK_IMAGES])

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-MODELS = "aquarium, or a run, checkpoint or bundle folder"
+MODELS = "coco, aquarium, hf://owner/name, or a run, checkpoint or bundle folder"
 
 Model = Annotated[str, Argument(metavar="MODEL", help=f"{MODELS}.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A COCO, VOC or YOLO folder, a data.yaml or a COCO JSON file.")]

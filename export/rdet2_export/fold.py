@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rdet2_training.models.base import DetectionModel, Normalise
-from rdet2_training.tree.head import Decisions, Leaves, TreeHead
+from rdet2_training.tree.head import Decisions, Head, Leaves, TreeHead
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -22,11 +22,12 @@ def fold(model: DetectionModel, dtype: torch.dtype | None = None) -> DetectionMo
     folded = _without_batch_norm(model)
     if dtype is not None:
         folded = _cast(folded, dtype)
-    folded.head = cast(TreeHead, FusedHead(folded.head))
+    if isinstance(folded.head, TreeHead):  # a dense head holds each task's leaves as one convolution already
+        folded.head = FusedHead(folded.head)
     return folded
 
 
-class FusedHead(nn.Module):
+class FusedHead(Head):
     """Routing depends on the input, so a tree is not one linear layer; but it is one pass with one blend."""
 
     def __init__(self, head: TreeHead) -> None:

@@ -11,6 +11,9 @@ from rdet2.manifest import Precision, Target
 from rdet2_export.bundling import describe, export_bundle
 from rdet2_export.torch_backend import torch_backend
 from rdet2_training.checkpoint import load_checkpoint
+from rdet2_training.importers.graft import import_model
+
+__all__ = ["export", "import_model", "open_in_torch"]
 
 
 def export(checkpoint: Path, out: Path, targets: Sequence[Target], precision: Precision) -> None:

@@ -1,6 +1,5 @@
 """The one path from an image to its detections. Python callers, the command line and the server all take it."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,21 +18,21 @@ THRESHOLD = 0.5
 class Detector:
     """A loaded model. Its methods are safe to call from several threads.
 
-    `model` is a built-in name, or a run, checkpoint or bundle folder.
+    `model` is a built-in name, hf://owner/name, or a run, checkpoint or bundle folder.
     `concurrent` tunes the back end for many images at once, where the default gives one image every core.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = sources.DEFAULT,
+        model: sources.Model = sources.DEFAULT,
         *,
         device: Device = "auto",
         backend: BackendName = "auto",
         max_batch: int | None = None,
         concurrent: bool = False,
     ) -> None:
-        self.name, folder = sources.locate(model)
-        bundle, self.backend = load(folder, Options(device, backend, max_batch, concurrent))
+        self.name = sources.name_of(model)
+        bundle, self.backend = load(model, Options(device, backend, max_batch, concurrent))
         self.manifest = bundle.manifest
         self.classes = bundle.manifest.classes
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rdet2 import sources
 from rdet2.agreement import TOLERANCES, agreement, rows
 from rdet2.backends.base import Backend, Options
 from rdet2.backends.choice import choose
@@ -16,11 +17,12 @@ from rdet2.manifest import EXPORTER_VERSION, Precision, Target
 from rdet2.toolchain import toolchain
 
 
-def load(folder: Path, options: Options) -> tuple[Bundle, Backend]:
+def load(model: sources.Model, options: Options) -> tuple[Bundle, Backend]:
     options = choose(options)
     if options.backend == "torch":
-        bundle, backend = toolchain("the torch back end").open_in_torch(folder, options)
+        bundle, backend = toolchain("the torch back end").open_in_torch(sources.locate_checkpoint(model), options)
     else:
+        folder = sources.locate(model)
         bundle = Bundle.open(folder if (folder / MANIFEST).exists() else _exported(folder, options))
         module = "onnxruntime_cuda" if options[:2] == ("cuda", "onnxruntime") else options.backend
         backend = import_module(f"rdet2.backends.{module}").load(bundle, options)

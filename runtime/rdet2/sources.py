@@ -1,33 +1,71 @@
 """From a MODEL argument to a folder."""
 
 import os
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
+from rdet2 import atomic, hub
+from rdet2.bundle import file_hash
+from rdet2.cache import cached
 from rdet2.errors import Rdet2Error
-from rdet2.layout import BEST, CONFIG, LAST, MANIFEST
+from rdet2.layout import BEST, CONFIG, LAST, MANIFEST, WEIGHTS
+from rdet2.toolchain import toolchain
 
-DEFAULT = "aquarium"
+Model = str | os.PathLike[str]
+
+DEFAULT = "coco"
 BUILTIN = Path(__file__).parent / "builtin"
+IMPORTED = {  # built-in models whose weights are other people's
+    "coco": "hf://facebook/detr-resnet-50@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "coco-frcnn": "FasterRCNN_ResNet50_FPN_V2_Weights.COCO_V1",
+}
 
 
-class Source(NamedTuple):
-    name: str
-    folder: Path  # a checkpoint or a bundle
-
-
-def name_of(model: str | os.PathLike[str]) -> str:
+def name_of(model: Model) -> str:
+    if isinstance(model, str) and model.startswith(hub.SCHEME):
+        return hub.parse(model)[0].partition("/")[2]
     return Path(os.path.abspath(model)).name  # noqa: PTH100 - resolve() would rename a linked folder
 
 
-def locate(model: str | os.PathLike[str]) -> Source:
-    """A built-in name, or a run, checkpoint or bundle folder. `./aquarium` is a folder."""
+def locate(model: Model) -> Path:
+    """A bundle where there is one, and otherwise a checkpoint."""
+    if model != "coco":
+        return locate_checkpoint(model)
+
+    def assemble(out: Path) -> None:  # the package holds coco's graphs; they read the Hub's file as it is
+        weights = hub.download(IMPORTED["coco"], [WEIGHTS]) / WEIGHTS
+        _copy([*(BUILTIN / "coco").iterdir(), weights], out)
+
+    return cached("coco", file_hash(BUILTIN / "coco" / MANIFEST), assemble)
+
+
+def locate_checkpoint(model: Model) -> Path:
+    """A folder that PyTorch can load. Built-in names come first; `./coco` is a folder."""
     if model == "aquarium":
-        return Source("aquarium", BUILTIN / "aquarium")
-    path = Path(model).expanduser().absolute()
-    if not path.is_dir():
-        raise Rdet2Error(f"no model {os.fspath(model)!r}: give aquarium, or a run, checkpoint or bundle folder")
+        return BUILTIN / "aquarium"
+    if isinstance(model, str) and model in IMPORTED:
+        return cached("imports", IMPORTED[model], lambda out: toolchain(model).import_model(IMPORTED[model], out))
+    if isinstance(model, str) and model.startswith(hub.SCHEME):
+        snapshot = hub.download(model)
+        folder = _model_in(snapshot, model)
+        # Copied, because the Hub's cache is made of links, and ONNX runtimes refuse linked weights.
+        return cached("hub", (hub.parse(model)[0], snapshot.name), lambda out: _copy(folder.iterdir(), out))
+    if not (path := Path(model).expanduser().absolute()).is_dir():
+        raise Rdet2Error(
+            f"no model {os.fspath(model)!r}: give coco, aquarium, hf://owner/name, or a run, checkpoint or bundle folder"
+        )
+    return _model_in(path, model)
+
+
+def _model_in(path: Path, model: Model) -> Path:
     for folder in (path, path / BEST, path / LAST):
         if (folder / MANIFEST).exists() or (folder / CONFIG).exists():
-            return Source(name_of(model), folder)
+            return folder
     raise Rdet2Error(f"{model} holds no model: it has no {MANIFEST}, no {CONFIG} and no finished epoch")
+
+
+def _copy(files: Iterable[Path], out: Path) -> None:
+    with atomic.new_folder(out) as folder:
+        for file in filter(Path.is_file, files):
+            shutil.copyfile(file, folder / file.name)

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from rdet2 import atomic
 from rdet2.errors import Rdet2Error
-from rdet2.layout import CONFIG, WEIGHTS
+from rdet2.layout import CARD, CONFIG, WEIGHTS
 from rdet2.schema import Category, Document, Frozen
-from rdet2_training.config import ModelConfig, TrainConfig
+from rdet2_training.card import model_card
+from rdet2_training.config import ModelConfig
 from rdet2_training.evaluation import Scores
 from rdet2_training.models.base import DetectionModel
 from rdet2_training.models.build import build_model
+from rdet2_training.recipe import TrainConfig
 
 
 class Training(Frozen):
@@ -31,6 +33,7 @@ class Checkpoint(Document):
 
     model: ModelConfig
     classes: tuple[Category, ...]
+    origin: str | None = None  # whose weights it started from
     training: Training | None = None
 
 
@@ -39,6 +42,7 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint, model: DetectionModel)
     folder.mkdir(parents=True, exist_ok=True)
     write_tensors(folder / WEIGHTS, model.state_dict())
     atomic.write_file(folder / CONFIG, checkpoint.to_bytes())
+    atomic.write_file(folder / CARD, model_card(checkpoint).encode())
 
 
 def load_checkpoint(folder: Path) -> tuple[Checkpoint, DetectionModel]:

@@ -1,13 +1,11 @@
-"""Every setting of a model and of its training. The defaults are the paper's Faster R-CNN."""
+"""A model's architecture. The two-stage defaults are the paper's Faster R-CNN."""
 
-from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-import yaml
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from rdet2.canvas import Preprocessing
-from rdet2.errors import Rdet2Error, first_fault
+from rdet2.canvas import STRIDE, Preprocessing
 from rdet2.schema import Frozen
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -25,17 +23,36 @@ class BackboneConfig(Frozen):
     name: str = "resnet50.a1_in1k"  # a timm model
     strides: tuple[PositiveInt, ...] = Field((4, 8, 16, 32), min_length=1)  # the maps that feed the pyramid
 
+    @model_validator(mode="after")
+    def _strides_form_a_pyramid(self) -> Self:
+        if STRIDE % self.strides[-1] or any(b not in (a, 2 * a) for a, b in pairwise(self.strides)):
+            raise ValueError(f"strides must double from one to the next, up to {STRIDE} at most")
+        return self
+
 
 class PyramidConfig(Frozen):
     channels: PositiveInt = 256
     separable: bool = False  # depthwise-separable 3×3 convolutions, here and in the RPN
-    batch_norm: bool = False  # here and in the RPN
+    batch_norm: bool = False
 
 
-class ProposalConfig(Frozen):
-    # One row a level. A row more than the backbone has strides adds a subsampled level on top.
-    anchor_sizes: tuple[tuple[PositiveFloat, ...], ...] = ((32,), (64,), (128,), (256,), (512,))
-    anchor_ratios: tuple[PositiveFloat, ...] = (0.5, 1, 2)  # height / width
+class AnchorConfig(Frozen):
+    anchor_sizes: tuple[tuple[PositiveFloat, ...], ...] = ((32,), (64,), (128,), (256,), (512,))  # a row a level
+    anchor_ratios: tuple[PositiveFloat, ...] = Field((0.5, 1, 2), min_length=1)  # height / width
+    anchor_style: Literal["centred", "torchvision"] = "centred"
+
+    def check_levels(self, *counts: int) -> None:
+        sizes = self.anchor_sizes
+        if len(sizes) not in counts or len({len(row) for row in sizes}) != 1 or not sizes[0]:
+            raise ValueError(f"anchor_sizes needs {' or '.join(map(str, counts))} rows of equal length")
+
+
+class ProposalConfig(AnchorConfig):
+    """A row of anchor sizes more than the backbone has strides adds a subsampled level on top."""
+
+    convolutions: PositiveInt = 1
+    batch_norm: bool = False
+    min_score: Fraction = 0
     nms_iou: Fraction = 0.7
     candidates: TopK = 1000  # for each level, before NMS
     count: TopK = 1000  # for each image, after NMS
@@ -48,8 +65,10 @@ class ProposalConfig(Frozen):
 class RoiConfig(Frozen):
     size: PositiveInt = 7
     sampling_ratio: PositiveInt = 2
+    aligned: bool = True  # half-pixel sampling; torchvision's detectors were trained without
     canonical_size: PositiveFloat = 224  # the smallest RoI that reads the stride-16 level
     trunk: Literal["2fc", "4conv1fc"] = "2fc"
+    batch_norm: bool = False  # after the trunk's convolutions
     width: PositiveInt = 1024
     class_specific_boxes: bool = True
     box_loss: Literal["smooth_l1", "giou"] = "smooth_l1"
@@ -58,11 +77,14 @@ class RoiConfig(Frozen):
     positive_iou: Fraction = 0.5
 
 
-class OutputConfig(Frozen):
-    candidates: TopK = 1000  # (RoI, class) pairs before NMS
-    nms_iou: Fraction = 0.5
+class RankingConfig(Frozen):
     max_detections: TopK = 100
     score_floor: Fraction = 0.005
+
+
+class OutputConfig(RankingConfig):
+    candidates: TopK = 1000  # (box, class) pairs before NMS
+    nms_iou: Fraction = 0.5
 
 
 class TwoStageConfig(Frozen):
@@ -77,60 +99,53 @@ class TwoStageConfig(Frozen):
 
     @model_validator(mode="after")
     def _anchors_fit_the_pyramid(self) -> Self:
-        sizes, levels = self.proposals.anchor_sizes, len(self.backbone.strides)
-        if len(sizes) not in (levels, levels + 1) or len({len(row) for row in sizes}) != 1 or not sizes[0]:
-            raise ValueError(f"proposals.anchor_sizes needs {levels} or {levels + 1} rows of equal length")
+        self.proposals.check_levels(len(self.backbone.strides), len(self.backbone.strides) + 1)
         return self
 
 
-ModelConfig = TwoStageConfig
+class DenseConfig(AnchorConfig):
+    """Two rows of anchor sizes belong to the levels that strided convolutions add on top of the pyramid."""
+
+    extra_from_backbone: bool = False  # those convolutions read the backbone's last map, not the pyramid's
+    group_norm: bool = False
+    candidates: TopK = 1000  # for each level
+    positive_iou: Fraction = 0.5
+    negative_iou: Fraction = 0.4
 
 
-class AugmentConfig(Frozen):
-    crop: Annotated[float, Field(gt=0, le=2)] = 0.8  # side of the square training canvas / the model's long side
-    scale: tuple[PositiveFloat, PositiveFloat] = (0.6, 1.5)
-    mosaic: Fraction = 0.8  # chance that four images share a canvas
-    mosaic_until: Fraction = 0.85  # of the epochs; the rest see whole images, as serving does
-    flip: Fraction = 0.5
-    colour: Fraction = 0.3  # strength of brightness, contrast, saturation and white-balance jitter
+class RetinaNetConfig(Frozen):
+    family: Literal["retinanet"] = "retinanet"
+    input: Preprocessing = Preprocessing(short_side=800, long_side=1333)
+    backbone: BackboneConfig = BackboneConfig(strides=(8, 16, 32))
+    pyramid: PyramidConfig = PyramidConfig()
+    dense: DenseConfig = DenseConfig()
+    tree: TreeConfig = TreeConfig(variant="B", router_width=16)
+    output: OutputConfig = OutputConfig()
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        self.dense.check_levels(len(self.backbone.strides) + 2)
+        if self.tree.variant not in ("plain", "B"):
+            raise ValueError("RetinaNet's tree has no masks, so tree.variant is plain or B")
+        return self
 
 
-class TrainConfig(Frozen):
-    epochs: PositiveInt = 30
-    seed: int = Field(0, ge=0)
-    batch_size: PositiveInt = 4  # over all processes
-    learning_rate: PositiveFloat = 1e-3  # AdamW; warms up, then falls along a cosine
-    backbone_rate: Fraction = 0.4  # the backbone's share of that rate; 0 freezes it
-    weight_decay: float = Field(0.05, ge=0)
-    pretrained: bool = True  # start the backbone from its ImageNet weights
-    frozen_stride: int = Field(4, ge=0)  # backbone stages up to this stride stay as they are
-    augment: AugmentConfig = AugmentConfig()
-    eval_every: PositiveInt = 1  # epochs
-    workers: Annotated[int, Field(ge=0)] | None = None  # loader processes; by default none on a CPU, up to 8 for a GPU
+class TransformerConfig(Frozen):
+    width: PositiveInt = 256
+    heads: PositiveInt = 8
+    hidden_width: PositiveInt = 2048
+    encoder_layers: PositiveInt = 6
+    decoder_layers: PositiveInt = 6
+    queries: TopK = 100
 
 
-class Recipe(Frozen):
-    model: ModelConfig
-    train: TrainConfig = TrainConfig()
+class DetrConfig(Frozen):
+    family: Literal["detr"] = "detr"
+    input: Preprocessing = Preprocessing(short_side=800, long_side=1333)
+    backbone: BackboneConfig = BackboneConfig(strides=(32,))
+    transformer: TransformerConfig = TransformerConfig()
+    tree: TreeConfig = TreeConfig(router_width=32, mask_width=16)
+    output: RankingConfig = RankingConfig(score_floor=0)
 
-    def with_settings(self, settings: Sequence[str]) -> Self:
-        """Apply `key=value` pairs such as `model.tree.variant=B`. Values are YAML."""
-        fields = self.model_dump()
-        for setting in settings:
-            key, equals, value = setting.partition("=")
-            if not equals:
-                raise Rdet2Error(f"--set takes key=value, not {setting!r}")
-            section, parts = fields, key.split(".")
-            for depth, part in enumerate(parts):
-                if not isinstance(section, dict) or part not in section:
-                    known = ", ".join(section) if isinstance(section, dict) else "nothing"
-                    raise Rdet2Error(f"no setting {key!r}: {'.'.join(parts[:depth]) or 'the top level'} has {known}")
-                parent, section = section, section[part]
-            try:
-                parent[parts[-1]] = yaml.safe_load(value)
-            except yaml.YAMLError as error:
-                raise Rdet2Error(f"cannot read the value of {setting!r}; write lists as [1, 2]") from error
-        try:
-            return self.model_validate(fields)
-        except ValidationError as error:
-            raise Rdet2Error(f"bad setting {first_fault(error)}") from error
+
+ModelConfig = Annotated[TwoStageConfig | RetinaNetConfig | DetrConfig, Field(discriminator="family")]

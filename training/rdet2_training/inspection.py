@@ -12,6 +12,7 @@ from rdet2.errors import Rdet2Error
 from rdet2_training import presets
 from rdet2_training.checkpoint import Checkpoint
 from rdet2_training.models.build import build_model
+from rdet2_training.tree.dense import DenseTreeHead
 
 ROIS, PRESET_CLASSES = 1000, 80  # as in the paper's Table 5
 
@@ -21,7 +22,11 @@ def describe(name: str) -> dict[str, Any]:
     config = checkpoint.model if checkpoint else presets.preset(name).model
     model = build_model(config, len(checkpoint.classes) if checkpoint else PRESET_CLASSES)
     with FlopCounterMode(display=False) as counter, torch.device("meta"):
-        model.head.to("meta")(torch.empty(1, ROIS, model.head.inputs), torch.ones(1, ROIS, dtype=torch.bool))
+        head = model.head.to("meta")
+        if isinstance(head, DenseTreeHead):  # it has positions, not RoIs
+            head(torch.empty(1, head.inputs, 1, ROIS))
+        else:
+            head(torch.empty(1, ROIS, head.inputs), torch.ones(1, ROIS, dtype=torch.bool))
     facts: dict[str, Any] = {
         "family": config.family,
         "backbone": config.backbone.name,
@@ -61,7 +66,7 @@ def _checkpoint(name: str) -> Checkpoint | None:
     if name in presets.PRESETS:
         return None
     try:
-        folder = sources.locate(name).folder
+        folder = sources.locate_checkpoint(name)
     except Rdet2Error as error:
         raise Rdet2Error(f"{error}; the presets are {', '.join(presets.PRESETS)}") from error
     return Checkpoint.read(folder)

@@ -7,12 +7,11 @@ from rdet2_training.config import (
     ModelConfig,
     ProposalConfig,
     PyramidConfig,
-    Recipe,
     RoiConfig,
-    TrainConfig,
     TreeConfig,
     TwoStageConfig,
 )
+from rdet2_training.recipe import Recipe, TrainConfig
 
 DEFAULT = "small"
 
@@ -23,6 +22,7 @@ SMALL = Recipe(
         pyramid=PyramidConfig(channels=96, separable=True, batch_norm=True),
         proposals=ProposalConfig(
             anchor_sizes=((18, 32), (56, 96), (170, 300)),
+            batch_norm=True,
             candidates=400,
             count=128,
             train_candidates=600,
@@ -43,8 +43,12 @@ SMALL = Recipe(
 )
 
 
+LARGE = TrainConfig(learning_rate=2e-4, epochs=12, frozen_norms=True)
+FROZEN_DETR = TrainConfig(learning_rate=2e-4, head_rate=10, epochs=20, freeze_trunk=True, weight_decay=1e-4)
+
+
 def _resnet50(trunk: str, variant: str) -> Recipe:
-    recipe = Recipe(model=TwoStageConfig(), train=TrainConfig(learning_rate=2e-4, epochs=12))
+    recipe = Recipe(model=TwoStageConfig(), train=LARGE)
     return recipe.with_settings([f"model.rois.trunk={trunk}", f"model.tree.variant={variant}"])
 
 
@@ -67,6 +71,9 @@ def preset(name: str) -> Recipe:
 
 
 def fine_tuning(model: ModelConfig) -> Recipe:
-    """The recipe for `--init`: that model's architecture, at the learning rate that suits its size."""
-    is_small = model.backbone.name == SMALL.model.backbone.name
-    return Recipe(model=model, train=PRESETS["small" if is_small else "r50"].train)
+    """The recipe for `--init`: that model's architecture, with the rates and freezing that suit it."""
+    if model.family == "detr":  # DETR has seen short sides from 480 up, and 512 costs 40% of 800
+        short, long = min(model.input.short_side, 512), min(model.input.long_side, 832)
+        smaller = model.model_copy(update={"input": Preprocessing(short_side=short, long_side=long)})
+        return Recipe(model=smaller, train=FROZEN_DETR)
+    return Recipe(model=model, train=SMALL.train if model.backbone == SMALL.model.backbone else LARGE)

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from rdet2.schema import Category
 from rdet2_training.models.base import DetectionModel
-from rdet2_training.tree.head import Leaves
 
 
 @torch.no_grad()
@@ -26,18 +24,13 @@ def transfer(
 
     positions = {category.name.casefold(): position for position, category in enumerate(known)}
     rows = {new: positions[key] for new, each in enumerate(classes) if (key := each.name.casefold()) in positions}
-    if source.head.class_leaves.in_features != model.head.class_leaves.in_features:
+    if source.head.class_rows()[0].shape[2:] != model.head.class_rows()[0].shape[2:]:  # the leaves read other features
         return []
-    for old, new in zip(_rows(source.head.class_leaves, 1), _rows(model.head.class_leaves, 1), strict=True):
-        for row, old_row in (rows | {-1: -1}).items():  # -1: the background
-            new[:, row] = old[: len(new), old_row]
-    for old, new in zip(_rows(source.head.box_leaves, 4), _rows(model.head.box_leaves, 4), strict=True):
+    for old, new in zip(source.head.class_rows(), model.head.class_rows(), strict=True):
+        pairs = rows | {len(classes): len(known)} if model.head.has_background else rows
+        new[:, list(pairs)] = old[: len(new), list(pairs.values())]
+    for old, new in zip(source.head.box_rows(), model.head.box_rows(), strict=True):
         new[:] = old[: len(new)].mean(1, keepdim=True)  # the average box regressor suits a new class
-        if min(old.shape[1], new.shape[1]) > 1:
+        if old.shape[1] == len(known) and new.shape[1] == len(classes):
             new[:, list(rows)] = old[: len(new), list(rows.values())]
     return [classes[row].name for row in rows]
-
-
-def _rows(leaves: Leaves, size: int) -> list[Tensor]:
-    """Views of the weights and the biases as [leaves, classes, size, ...]."""
-    return [tensor.unflatten(0, (leaves.count, -1, size)) for tensor in (leaves.weight, leaves.bias)]

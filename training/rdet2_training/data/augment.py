@@ -10,9 +10,9 @@ from PIL import Image
 
 from rdet2.canvas import STRIDE, Preprocessing
 from rdet2.images import Size, decode
-from rdet2_training.config import AugmentConfig
 from rdet2_training.data.verify import LabelledImage
 from rdet2_training.models.base import IGNORED
+from rdet2_training.recipe import AugmentConfig
 
 LEAST_VISIBLE = 0.3  # an object cut down further is neither taught nor called background
 MEAN_COLOUR = (124, 116, 104)  # normalises to 0, like the padding at test time
@@ -23,6 +23,10 @@ class Sample(NamedTuple):
     pixels: NDArray[np.uint8]  # [S, S, 3]
     boxes: NDArray[np.float32]  # [G, 4]
     classes: NDArray[np.int64]  # [G]
+
+
+def teaching_classes(image: LabelledImage) -> NDArray[np.int64]:
+    return np.where(image.labels["crowd"] | image.labels["difficult"], IGNORED, image.labels["class"])
 
 
 class Augmenter:
@@ -66,8 +70,7 @@ class Augmenter:
         shown = np.clip(boxes - [left, top, left, top], 0, [width, height, width, height])
         sides = shown[:, 2:] - shown[:, :2]
         visible = sides.prod(1) / (boxes[:, 2:] - boxes[:, :2]).prod(1)
-        ignored = labelled.labels["crowd"] | labelled.labels["difficult"] | (visible < LEAST_VISIBLE)
-        classes, kept = np.where(ignored, IGNORED, labelled.labels["class"]), sides.min(1) >= 1
+        classes, kept = np.where(visible < LEAST_VISIBLE, IGNORED, teaching_classes(labelled)), sides.min(1) >= 1
         return (shown[kept] + np.tile(cell[:2], 2)).astype(np.float32), classes[kept]
 
     def _recolour(self, image: Image.Image, random: np.random.Generator) -> Image.Image:

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
-from rdet2_training.config import Recipe
 from rdet2_training.data.augment import Augmenter
 from rdet2_training.data.verify import LabelledImage
 from rdet2_training.models.base import PADDING, Targets
+from rdet2_training.recipe import Recipe
 
 
 class Batch(NamedTuple):
-    pixels: Tensor  # [B, S, S, 3] uint8
+    inputs: list[Tensor]  # pixels [B, S, S, 3] uint8 alone, or a frozen trunk's feature maps
     sizes: Tensor  # [B, 2]
     targets: Targets
     seeds: list[int]  # [B] for the model's own draws
@@ -35,29 +36,33 @@ class Batches(Dataset[Batch]):
     def __len__(self) -> int:
         return self.config.epochs * self.per_epoch
 
-    def __getitem__(self, step: int) -> Batch:
+    def slots(self, step: int) -> Iterator[tuple[LabelledImage, np.random.Generator]]:
+        """The image in each of this process's slots, and the slot's own random numbers."""
         config, (epoch, batch) = self.config, divmod(step, self.per_epoch)
         order = np.random.default_rng([config.seed, epoch]).permutation(len(self.images))
-        mosaic = config.augment.mosaic if epoch < config.augment.mosaic_until * config.epochs else 0
-
-        samples, seeds, files = [], [], []
         for slot in range(batch * config.batch_size, (batch + 1) * config.batch_size)[self.rank :: self.processes]:
-            random = np.random.default_rng([config.seed, epoch, slot + 1])
-            companions = random.integers(len(order), size=3 if random.random() < mosaic else 0)
-            images = [self.images[index] for index in random.permutation([order[slot % len(order)], *companions])]
-            samples.append(self.augment(images, random))
+            yield self.images[order[slot % len(order)]], np.random.default_rng([config.seed, epoch, slot + 1])
+
+    def __getitem__(self, step: int) -> Batch:
+        augment = self.config.augment
+        mosaic = augment.mosaic if step // self.per_epoch < augment.mosaic_until * self.config.epochs else 0
+        samples, seeds, files = [], [], []
+        for image, random in self.slots(step):
+            companions = random.integers(len(self.images), size=3 if random.random() < mosaic else 0)
+            images = [image, *(self.images[index] for index in companions)]
+            samples.append(self.augment([images[index] for index in random.permutation(len(images))], random))
             seeds.append(int(random.integers(2**62)))
-            files += [image.path for image in images]
-
-        most = max(1, *(len(sample.classes) for sample in samples))
-        targets = Targets(torch.zeros(len(samples), most, 4), torch.full((len(samples), most), PADDING))
-        for row, (_, boxes, classes) in enumerate(samples):
-            targets.boxes[row, : len(boxes)] = torch.from_numpy(boxes)
-            targets.classes[row, : len(boxes)] = torch.from_numpy(classes)
+            files += [each.path for each in images]
         pixels = torch.from_numpy(np.stack([sample.pixels for sample in samples]))
-        return Batch(pixels, torch.full((len(samples), 2), self.augment.side, dtype=torch.int32), targets, seeds, files)
+        sizes = torch.full((len(samples), 2), self.augment.side, dtype=torch.int32)
+        return Batch([pixels], sizes, pad_targets([sample[1:] for sample in samples]), seeds, files)
 
-    def stream(self, first_step: int, workers: int, pin: bool) -> Iterator[Batch]:
-        """One stream for the whole run, so that workers keep loading across epochs."""
-        steps = range(first_step, len(self))
-        return iter(DataLoader(self, batch_size=None, sampler=steps, num_workers=workers, pin_memory=pin))
+
+def pad_targets(labels: Sequence[tuple[NDArray[np.float32], NDArray[np.int64]]]) -> Targets:
+    """From each image's boxes and classes."""
+    most = max(1, *(len(classes) for _, classes in labels))
+    targets = Targets(torch.zeros(len(labels), most, 4), torch.full((len(labels), most), PADDING))
+    for row, (boxes, classes) in enumerate(labels):
+        targets.boxes[row, : len(boxes)] = torch.from_numpy(boxes)
+        targets.classes[row, : len(boxes)] = torch.from_numpy(classes)
+    return targets

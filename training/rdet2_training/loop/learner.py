@@ -6,15 +6,16 @@ from collections import defaultdict
 
 import torch
 from accelerate import Accelerator
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from rdet2.errors import Rdet2Error
-from rdet2_training.config import TrainConfig
 from rdet2_training.data.batches import Batch
 from rdet2_training.draws import Draws
 from rdet2_training.models.backbone import early_stages
 from rdet2_training.models.base import DetectionModel, Targets
+from rdet2_training.recipe import TrainConfig
 
 WARM_UP = 0.04  # of the run
 FINAL_RATE = 0.02  # of the peak
@@ -24,12 +25,13 @@ MAX_GRADIENT_NORM = 10.0
 class Objective(nn.Module):
     """Makes the losses a forward pass, which is what autocast and DDP wrap."""
 
-    def __init__(self, model: DetectionModel) -> None:
+    def __init__(self, model: DetectionModel, encoded: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.encoded = model, encoded
 
-    def forward(self, pixels: Tensor, sizes: Tensor, targets: Targets, seeds: list[int]) -> dict[str, Tensor]:
-        return self.model.losses(pixels, sizes, targets, Draws(seeds, pixels.device))
+    def forward(self, inputs: list[Tensor], sizes: Tensor, targets: Targets, seeds: list[int]) -> dict[str, Tensor]:
+        features = inputs if self.encoded else self.model.encode(inputs[0], sizes)
+        return self.model.losses(features, sizes, targets, Draws(seeds, sizes.device))
 
 
 class Learner:
@@ -37,24 +39,28 @@ class Learner:
         self.config, self.total_steps, self.accelerator = config, total_steps, accelerator
         self.model = model.to(accelerator.device).train()
         self.average = copy.deepcopy(model).eval().requires_grad_(False)  # what is evaluated and saved
+        for layer in _frozen_layers(model, config):
+            layer.eval().requires_grad_(False)
+        trunk = model.TRUNK if config.freeze_trunk else ()
         self._pairs = [
-            [tensor for tensor in each.state_dict().values() if tensor.is_floating_point()]
+            [
+                tensor
+                for name, tensor in each.state_dict().items()
+                if tensor.is_floating_point() and not name.startswith(trunk)
+            ]
             for each in (self.average, model)
         ]
-        frozen = [model.backbone] if config.backbone_rate == 0 else early_stages(model.backbone, config.frozen_stride)
-        for layer in frozen:
-            layer.eval().requires_grad_(False)
 
         groups = defaultdict(list)
         for name, parameter in model.named_parameters():
             if parameter.requires_grad:
-                share = config.backbone_rate if name.startswith("backbone.") else 1.0
+                share = {"backbone": config.backbone_rate, "head": config.head_rate}.get(name.partition(".")[0], 1.0)
                 groups[share, config.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
         optimiser = torch.optim.AdamW(
             [{"params": group, "share": share, "weight_decay": decay} for (share, decay), group in groups.items()],
             fused=True,
         )
-        self.objective, self.optimiser = accelerator.prepare(Objective(model), optimiser)
+        self.objective, self.optimiser = accelerator.prepare(Objective(model, config.freeze_trunk), optimiser)
 
     def rate(self, step: int) -> float:
         progress = (step + 1) / self.total_steps
@@ -64,10 +70,8 @@ class Learner:
     def learn(self, batch: Batch, step: int) -> dict[str, float]:
         for group in self.optimiser.param_groups:
             group["lr"] = group["share"] * self.rate(step)
-        pixels, sizes, *targets = (
-            tensor.to(self.accelerator.device, non_blocking=True) for tensor in (*batch[:2], *batch.targets)
-        )
-        losses = self.objective(pixels, sizes, Targets(*targets), batch.seeds)
+        inputs, sizes, targets = send_to_device(batch[:3], self.accelerator.device, non_blocking=True)
+        losses = self.objective(inputs, sizes, targets, batch.seeds)
         terms = torch.stack(list(losses.values()))
         self.accelerator.backward(terms.sum())
 
@@ -104,3 +108,10 @@ class Learner:
             for index, tensors in parts.items()
         }
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+
+
+def _frozen_layers(model: DetectionModel, config: TrainConfig) -> list[nn.Module]:
+    if config.freeze_trunk:
+        return [model.get_submodule(name) for name in model.TRUNK]
+    norms = [layer for layer in model.backbone.modules() if config.frozen_norms and isinstance(layer, nn.BatchNorm2d)]
+    return [*early_stages(model.backbone, config.frozen_stride), *norms]

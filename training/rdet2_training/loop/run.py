@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from rdet2 import atomic
+from rdet2 import atomic, sources
 from rdet2.errors import Rdet2Error
 from rdet2.layout import BEST, LAST
 from rdet2.schema import Category, Document
 from rdet2_training.checkpoint import Checkpoint, read_tensors, save_checkpoint, write_tensors
-from rdet2_training.config import Recipe
 from rdet2_training.loop.learner import Learner
+from rdet2_training.recipe import Recipe
 
 STATE = "resume.safetensors"
 METRICS = "metrics.jsonl"
@@ -29,6 +29,13 @@ class Plan(Document):
     classes: tuple[Category, ...]
     images: int
     validation_images: tuple[Path, ...]  # a few, for the parity gate of a later export
+
+    @property
+    def origin(self) -> str | None:
+        """Whose weights the run starts from. A folder is named without its path, since cards get published."""
+        if self.init:
+            return sources.IMPORTED.get(self.init) or f"the rdet2 model {sources.name_of(self.init)}"
+        return f"timm's ImageNet backbone {self.recipe.model.backbone.name}" if self.recipe.train.pretrained else None
 
 
 class Progress(NamedTuple):

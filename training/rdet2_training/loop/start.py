@@ -10,12 +10,12 @@ from rdet2 import atomic, sources
 from rdet2.errors import Rdet2Error
 from rdet2_training import presets
 from rdet2_training.checkpoint import Checkpoint, load_checkpoint
-from rdet2_training.config import Recipe
 from rdet2_training.data.dataset import Dataset
 from rdet2_training.loop.run import STATE, Plan, Run
 from rdet2_training.loop.train import train
 from rdet2_training.models.base import DetectionModel
 from rdet2_training.models.build import build_model
+from rdet2_training.recipe import Recipe
 from rdet2_training.transfer import transfer
 
 
@@ -35,7 +35,7 @@ def choose_recipe(
     if init:
         if preset:
             raise Rdet2Error("--init brings its own architecture: leave out --preset, and change it with --set")
-        recipe = presets.fine_tuning(Checkpoint.read(sources.locate(init).folder).model)
+        recipe = presets.fine_tuning(Checkpoint.read(sources.locate_checkpoint(init)).model)
     return recipe.with_settings(settings), init
 
 
@@ -61,7 +61,7 @@ def _first_model(plan: Plan, restoring: bool, console: Console) -> DetectionMode
     pretrained = plan.recipe.train.pretrained and not plan.init and not restoring
     model = build_model(plan.recipe.model, len(plan.classes), pretrained)
     if plan.init and not restoring:
-        checkpoint, source = load_checkpoint(sources.locate(plan.init).folder)
+        checkpoint, source = load_checkpoint(sources.locate_checkpoint(plan.init))
         kept = transfer(source, checkpoint.classes, model, plan.classes)
         console.print(f"Starting from {plan.init}; classes it knows already: {', '.join(kept) or 'none'}")
     return model

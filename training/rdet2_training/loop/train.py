@@ -1,28 +1,26 @@
 """The training loop."""
 
 import itertools
-import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 
 import torch
 from accelerate import Accelerator
 from rich.console import Console
+from torch.utils.data import DataLoader
 
-from rdet2.canvas import Preprocessing
-from rdet2.detections import Detections
+from rdet2.backends.base import cores
 from rdet2.errors import Rdet2Error
 from rdet2.progress import progress_bar
-from rdet2.schema import Category
 from rdet2_training.checkpoint import Checkpoint, Training
-from rdet2_training.data.batches import Batches
+from rdet2_training.data.batches import Batch, Batches
 from rdet2_training.data.dataset import Dataset
-from rdet2_training.data.verify import LabelledImage
 from rdet2_training.evaluation import evaluate
+from rdet2_training.loop.features import EncodedBatches, FeatureCache
 from rdet2_training.loop.learner import Learner
 from rdet2_training.loop.run import Plan, Progress, Run
+from rdet2_training.loop.validation import detect_all
 from rdet2_training.models.base import DetectionModel
 
 
@@ -35,18 +33,20 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
         raise Rdet2Error(f"train.batch_size must be a multiple of the {accelerator.num_processes} processes")
     console.quiet = not leads
 
-    batches = Batches(dataset.split("train"), plan.recipe, accelerator.process_index, accelerator.num_processes)
+    images, share = dataset.split("train"), (accelerator.process_index, accelerator.num_processes)
+    batches = Batches(images, plan.recipe, *share)
     learner = Learner(model, config, len(batches), accelerator)
+    cache = FeatureCache(learner.average, config.cache_gb) if config.freeze_trunk else None
+    if cache:
+        batches = EncodedBatches(images, plan.recipe, cache, *share)
     progress = run.restore(learner)
     accelerator.wait_for_everyone()
     if leads:
         run.begin(plan)
 
-    # On a CPU the model needs every core, and loading is a small share of a step.
-    default_workers = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // accelerator.num_processes)
-    workers = default_workers if config.workers is None else config.workers
     first_step = int(progress.epoch) * batches.per_epoch
-    stream = enumerate(batches.stream(first_step, workers, pin=device.type == "cuda"), first_step)
+    steps = range(first_step, len(batches))
+    stream = zip(steps, map(batches.__getitem__, steps) if cache else _loader(batches, steps, accelerator), strict=True)
     device_name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     console.print(f"Training on {device_name}: {config.epochs} epochs of {len(batches.images)} images")
 
@@ -66,7 +66,7 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
             metrics |= {f"loss_{name}": total / batches.per_epoch for name, total in totals.items()}
             scores = None
             if epoch % config.eval_every == 0 or epoch == config.epochs:
-                found = _detect(learner.average, plan.recipe.model.input, plan.classes, validation)
+                found = detect_all(learner.average, cache, plan, [image.path for image in validation])
                 scores = evaluate(validation, dataset.classes, found)
                 metrics |= {"ap": scores.ap, "ap50": scores.ap50}
 
@@ -74,7 +74,9 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
             is_best = ap >= progress.best_ap
             progress = Progress(epoch, seconds, max(ap, progress.best_ap))
             training = Training(config=config, epoch=epoch, seconds=round(seconds), device=device_name, scores=scores)
-            checkpoint = Checkpoint(model=plan.recipe.model, classes=plan.classes, training=training)
+            checkpoint = Checkpoint(
+                model=plan.recipe.model, classes=plan.classes, origin=plan.origin, training=training
+            )
             run.log(epoch, metrics | {"seconds": seconds})
             run.save(learner, checkpoint, progress, is_best)
 
@@ -90,17 +92,9 @@ def _accelerator() -> Accelerator:
     return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16")
 
 
-def _detect(
-    model: DetectionModel, preprocessing: Preprocessing, classes: Sequence[Category], images: Sequence[LabelledImage]
-) -> Iterator[Detections]:
-    """Detections on the canvases that serving would use."""
-    chunk = 32 if next(model.parameters()).is_cuda else 1
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(images), chunk):
-            canvases = list(pool.map(preprocessing.prepare, [image.path for image in images[start : start + chunk]]))
-            found: dict[int, Detections] = {}
-            for shape in {canvas.pixels.shape for canvas in canvases}:
-                rows = [row for row, canvas in enumerate(canvases) if canvas.pixels.shape == shape]
-                batch = [canvases[row] for row in rows]
-                found.update(zip(rows, Detections.from_outputs(model.predict(batch), batch, classes), strict=True))
-            yield from (found[row] for row in range(len(canvases)))
+def _loader(batches: Batches, steps: range, accelerator: Accelerator) -> Iterator[Batch]:
+    """One stream for the whole run, so that workers keep loading across epochs."""
+    on_gpu, workers = accelerator.device.type == "cuda", batches.config.workers
+    if workers is None:  # on a CPU the model needs every core, and loading is a small share of a step
+        workers = min(8, cores() // accelerator.num_processes) if on_gpu else 0
+    return iter(DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers, pin_memory=on_gpu))

@@ -1,9 +1,10 @@
-"""Backbones from timm."""
+"""Backbones from timm, and the one of torchvision's that imports need."""
 
 import logging
 
 import timm
-from torch import nn
+from torch import Tensor, nn
+from torchvision.models import mobilenet_v3_large
 
 from rdet2.errors import Rdet2Error
 from rdet2_training.config import BackboneConfig
@@ -11,8 +12,27 @@ from rdet2_training.config import BackboneConfig
 logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier's weights, which no detector uses
 
 
+class TorchvisionMobileNet(nn.Module):
+    """torchvision's detectors read two stride-32 maps of its MobileNetV3, one of them where timm has no tap."""
+
+    NAME = "torchvision_mobilenet_v3_large"
+    feature_info = ({"module": "layers.3", "reduction": 4}, {"module": "layers.6", "reduction": 8})
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = mobilenet_v3_large(norm_layer=nn.BatchNorm2d).features
+
+    def forward(self, maps: Tensor) -> list[Tensor]:
+        outputs = []
+        for layer in self.layers:
+            outputs.append(maps := layer(maps))
+        return [outputs[13], outputs[16]]
+
+
 def create_backbone(config: BackboneConfig, pretrained: bool) -> tuple[nn.Module, list[int]]:
     """A module from images to the maps at `config.strides`, and their channel counts."""
+    if config.name == TorchvisionMobileNet.NAME:
+        return TorchvisionMobileNet(), [160, 960]
     if not timm.is_model(config.name):
         raise Rdet2Error(f"timm has no model {config.name!r}; try resnet18.a1_in1k")
     stages = timm.create_model(config.name, features_only=True).feature_info

@@ -1,17 +1,17 @@
 """What every detector takes and returns."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rdet2.canvas import Canvas, stack
 from rdet2.detections import Outputs
-from rdet2_training.config import OutputConfig
+from rdet2_training.config import RankingConfig
 from rdet2_training.draws import Draws
 from rdet2_training.models.operators import EAGER, Operators
-from rdet2_training.tree.head import TreeHead
+from rdet2_training.tree.head import Head
 
 PADDING, IGNORED = -1, -2  # in `Targets.classes`; ignored regions (crowds) are neither objects nor background
 
@@ -30,8 +30,11 @@ class Predictions(NamedTuple):
     counts: Tensor
 
     @classmethod
-    def from_ranked(cls, boxes: Tensor, scores: Tensor, classes: Tensor, config: OutputConfig) -> "Predictions":
+    def from_ranked(cls, boxes: Tensor, scores: Tensor, classes: Tensor, config: RankingConfig) -> "Predictions":
         return cls(boxes, scores, classes.int(), (scores > config.score_floor).float().sum(1).int())
+
+    def to_numpy(self) -> Outputs:
+        return Outputs(*(tensor.cpu().numpy() for tensor in self))
 
 
 class Normalise(nn.Module):
@@ -58,20 +61,34 @@ def inside(sizes: Tensor, height: int, width: int, dtype: torch.dtype) -> Tensor
 
 
 class DetectionModel(nn.Module):
+    """Two halves: the trunk encodes, the rest decodes. Training can freeze the trunk and cache its features."""
+
+    TRUNK: ClassVar[tuple[str, ...]] = ("backbone",)
+
     normalise: Normalise
     backbone: nn.Module
-    head: TreeHead
+    head: Head
 
     def forward(self, pixels: Tensor, sizes: Tensor, operators: Operators = EAGER) -> Predictions:
         """Pixels [B, H, W, 3] uint8 and sizes [B, 2] → final detections."""
+        return self.decode(self.encode(pixels, sizes), sizes, operators)
+
+    def encode(self, pixels: Tensor, sizes: Tensor) -> list[Tensor]:
+        """Feature maps [B, C, h, w], finest first."""
+        return list(self.backbone(self.normalise(pixels, sizes)))
+
+    def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
         raise NotImplementedError
 
-    def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
+    def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
         """Each term is a mean over images, so that splitting a batch among processes changes nothing."""
         raise NotImplementedError
 
+    @property
+    def device(self) -> torch.device:
+        return self.normalise.mean.device
+
     @torch.inference_mode()
     def predict(self, canvases: Sequence[Canvas]) -> Outputs:
-        device = self.normalise.mean.device
-        predictions = self(*(torch.from_numpy(array).to(device) for array in stack(canvases)))
-        return Outputs(*(tensor.cpu().numpy() for tensor in predictions))
+        predictions: Predictions = self(*(torch.from_numpy(array).to(self.device) for array in stack(canvases)))
+        return predictions.to_numpy()

@@ -1,5 +1,6 @@
 """The region proposal network (Ren et al., 2015)."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from rdet2_training.config import ProposalConfig, PyramidConfig
 from rdet2_training.draws import Draws
 from rdet2_training.models import boxes
+from rdet2_training.models.anchors import Anchors
 from rdet2_training.models.base import Targets
 from rdet2_training.models.operators import Operators
 from rdet2_training.models.pyramid import convolution
@@ -30,39 +32,28 @@ class ProposalNetwork(nn.Module):
     def __init__(self, config: ProposalConfig, pyramid: PyramidConfig, strides: tuple[int, ...]) -> None:
         super().__init__()
         self.config = config
-        self.strides = (*strides, 2 * strides[-1])[: len(config.anchor_sizes)]
-        self.anchor_sides = [
-            [(size / ratio**0.5, size * ratio**0.5) for ratio in config.anchor_ratios for size in sizes]
-            for sizes in config.anchor_sizes
-        ]
-        self.register_buffer("sides", torch.tensor(self.anchor_sides), persistent=False)  # [L, anchors a cell, 2]
+        self.anchors = Anchors(config, strides)
+        block = pyramid.model_copy(update={"batch_norm": config.batch_norm})
+
+        def tower() -> nn.Module:
+            blocks = [[*convolution(block.channels, 3, block), nn.ReLU()] for _ in range(config.convolutions)]
+            return nn.Sequential(*chain.from_iterable(blocks))
+
         # Levels share one tower, unless it has batch norm: their statistics differ.
-        self.towers = nn.ModuleList(
-            nn.Sequential(*convolution(pyramid.channels, 3, pyramid), nn.ReLU())
-            for _ in range(len(self.strides) if pyramid.batch_norm else 1)
-        )
-        self.predictor = nn.Conv2d(pyramid.channels, 5 * len(self.anchor_sides[0]), 1)  # an anchor's logit, 4 deltas
+        self.towers = nn.ModuleList(tower() for _ in range(len(config.anchor_sizes) if config.batch_norm else 1))
+        self.predictor = nn.Conv2d(pyramid.channels, 5 * self.anchors.per_cell, 1)  # an anchor's logit and 4 deltas
         nn.init.normal_(self.predictor.weight, std=0.01)
         nn.init.zeros_(self.get_parameter("predictor.bias"))
 
     def forward(self, maps: list[Tensor]) -> list[Level]:
-        if len(self.strides) > len(maps):
+        if len(self.config.anchor_sizes) > len(maps):
             maps = [*maps, F.max_pool2d(maps[-1], 1, stride=2)]
         levels = []
-        for index, features in enumerate(maps):
-            batch, _, height, width = features.shape
+        for index, (features, anchors) in enumerate(zip(maps, self.anchors(maps), strict=True)):
             outputs = self.predictor(self.towers[index % len(self.towers)](features))
-            outputs = full_precision(outputs).permute(0, 2, 3, 1).reshape(batch, -1, 5)
-            anchors = self._anchors(index, height, width).to(outputs.dtype).expand(batch, -1, -1)
+            outputs = full_precision(outputs).permute(0, 2, 3, 1).reshape(features.shape[0], -1, 5)
             levels.append(Level(anchors, outputs[..., 0], outputs[..., 1:]))
         return levels
-
-    def _anchors(self, level: int, height: int, width: int) -> Tensor:
-        sides = self.get_buffer("sides")[level]
-        x = torch.arange(width, device=sides.device).float()[None, :].expand(height, width)
-        y = torch.arange(height, device=sides.device).float()[:, None].expand(height, width)
-        centres = (torch.stack([x, y], 2).reshape(-1, 1, 2) + 0.5) * self.strides[level]
-        return boxes.from_centres(centres, sides).reshape(1, -1, 4)
 
     def propose(
         self, levels: list[Level], sizes: Tensor, candidates: int, count: int, operators: Operators
@@ -74,6 +65,7 @@ class ProposalNetwork(nn.Module):
             picks.append((scores, take(level.deltas, positions), take(level.anchors, positions)))
         scores, deltas, anchors = (torch.cat(field, 1) for field in zip(*picks, strict=True))
         rois, scores = boxes.clip(CODER.decode(deltas, anchors), scores, sizes)
+        scores = scores * (scores >= self.config.min_score).to(scores.dtype)
 
         rows = scores.reshape(-1, candidates)  # [B·L, candidates]: levels do not suppress each other
         one_group = torch.zeros_like(rows, dtype=torch.int64)

@@ -19,8 +19,9 @@ def convolution(inputs: int, kernel: int, config: PyramidConfig) -> list[nn.Modu
 class Pyramid(nn.Module):
     """Backbone maps, finest first → maps of one width, each informed by the coarser ones."""
 
-    def __init__(self, inputs: list[int], config: PyramidConfig) -> None:
+    def __init__(self, inputs: list[int], strides: tuple[int, ...], config: PyramidConfig) -> None:
         super().__init__()
+        self.strides = strides
         self.laterals = nn.ModuleList(nn.Sequential(*convolution(width, 1, config)) for width in inputs)
         self.outputs = nn.ModuleList(nn.Sequential(*convolution(config.channels, 3, config)) for _ in inputs)
 
@@ -28,5 +29,7 @@ class Pyramid(nn.Module):
         merged = [lateral(level) for lateral, level in zip(self.laterals, maps, strict=True)]
         for level in reversed(range(len(maps) - 1)):
             coarser = merged[level + 1]
-            merged[level] = merged[level] + F.interpolate(coarser, scale_factor=2.0, mode="nearest")
+            if self.strides[level + 1] > self.strides[level]:
+                coarser = F.interpolate(coarser, scale_factor=2.0, mode="nearest")
+            merged[level] = merged[level] + coarser
         return [output(level) for output, level in zip(self.outputs, merged, strict=True)]

@@ -15,10 +15,11 @@ from rdet2_training.models.operators import Operators
 class RoiAlign(nn.Module):
     def __init__(self, config: RoiConfig, strides: tuple[int, ...]) -> None:
         super().__init__()
-        self.config, self.strides = config, strides
+        self.config, self.strides = config, sorted(set(strides))  # of two maps at one stride, RoIs read the first
 
     def forward(self, maps: list[Tensor], rois: Tensor, operators: Operators) -> Tensor:
         """Maps [B, C, h, w] and RoIs [B, R, 4] → features [B, R, size·size·C]."""
+        maps = maps[: len(self.strides)]
         batch, channels = maps[0].shape[:2]
         table = torch.cat([level.permute(0, 2, 3, 1).reshape(batch, -1, channels) for level in maps], 1)
 
@@ -50,7 +51,10 @@ class RoiAlign(nn.Module):
         steps = (torch.arange(size * ratio, device=low.device).to(low.dtype).reshape(size, ratio) + 0.5) / (
             size * ratio
         )
-        points = torch.minimum((low - 0.5 + span * steps).relu(), last)  # pixel i is centred on i + 0.5
+        # Aligned: pixel i is centred on i + 0.5. Otherwise it is at i, and an RoI spans at least one pixel.
+        points = low - 0.5 + span * steps if self.config.aligned else low + span.clamp(min=1) * steps
+        shares = (points <= last + 1).to(points.dtype) / ratio
+        points = torch.minimum(points.relu(), last)
         before = points.floor()
         positions = torch.cat([before, torch.minimum(before + 1, last)], 2)
-        return positions.int(), torch.cat([1 - (points - before), points - before], 2) / ratio
+        return positions.int(), torch.cat([(1 - (points - before)) * shares, (points - before) * shares], 2)

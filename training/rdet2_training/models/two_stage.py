@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rdet2_training.config import TwoStageConfig
+from rdet2_training.config import PyramidConfig, TwoStageConfig
 from rdet2_training.draws import Draws
 from rdet2_training.models import boxes
 from rdet2_training.models.backbone import create_backbone
 from rdet2_training.models.base import DetectionModel, Normalise, Predictions, Targets
 from rdet2_training.models.operators import EAGER, Operators
-from rdet2_training.models.proposals import Level, ProposalNetwork
-from rdet2_training.models.pyramid import Pyramid
-from rdet2_training.models.ranking import take, top
+from rdet2_training.models.proposals import ProposalNetwork
+from rdet2_training.models.pyramid import Pyramid, convolution
+from rdet2_training.models.ranking import suppress, take, top, unravel
 from rdet2_training.models.roi_align import RoiAlign
 from rdet2_training.models.sampling import match, sample
 from rdet2_training.tree import losses
@@ -30,37 +30,32 @@ class TwoStageDetector(DetectionModel):
         self.config, self.classes = config, classes
         self.normalise = Normalise()
         self.backbone, channels = create_backbone(config.backbone, pretrained)
-        self.pyramid = Pyramid(channels, config.pyramid)
+        self.pyramid = Pyramid(channels, config.backbone.strides, config.pyramid)
         self.proposer = ProposalNetwork(config.proposals, config.pyramid, config.backbone.strides)
         self.pool = RoiAlign(config.rois, config.backbone.strides)
         self.head = roi_head(config, classes)
 
-    def _features(self, pixels: Tensor, sizes: Tensor) -> tuple[list[Tensor], list[Level]]:
-        maps = self.pyramid(self.backbone(self.normalise(pixels, sizes)))
-        return maps, self.proposer(maps)
-
-    def forward(self, pixels: Tensor, sizes: Tensor, operators: Operators = EAGER) -> Predictions:
+    def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
         proposals, output = self.config.proposals, self.config.output
-        maps, levels = self._features(pixels, sizes)
+        maps = self.pyramid(features)
+        levels = self.proposer(maps)
         rois, valid = self.proposer.propose(levels, sizes, proposals.candidates, proposals.count, operators)
         decisions: Decisions = self.head(self.pool(maps, rois, operators), valid)
 
         # Rank (RoI, class) pairs first, so that only the survivors' boxes are decoded.
         scores = decisions.probabilities()[..., :-1] * valid[..., None].to(rois.dtype)
         scores, pairs = top(scores.flatten(1), min(output.candidates, proposals.count * self.classes))
-        owners = torch.div(pairs, self.classes, rounding_mode="trunc")
-        classes = pairs - owners * self.classes
+        owners, classes = unravel(pairs, self.classes)
         deltas = decisions.fused_deltas().flatten(1, 2)
         deltas = take(deltas, pairs if self.config.rois.class_specific_boxes else owners)
-        found, scores = boxes.clip(CODER.decode(deltas, take(rois, owners)), scores, sizes)
+        return suppress(
+            CODER.decode(deltas, take(rois, owners)), scores, classes, self.classes, sizes, output, operators
+        )
 
-        scores = operators.nms(found, scores, classes, self.classes, output.nms_iou, output.max_detections)
-        scores, kept = top(scores, output.max_detections)
-        return Predictions.from_ranked(take(found, kept), scores, take(classes, kept), output)
-
-    def losses(self, pixels: Tensor, sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
+    def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
         proposals, config, weight = self.config.proposals, self.config.rois, self.config.tree.selective_weight
-        maps, levels = self._features(pixels, sizes)
+        maps = self.pyramid(features)
+        levels = self.proposer(maps)
         rpn_losses = self.proposer.losses(levels, targets, draws)
 
         with torch.no_grad():
@@ -94,7 +89,8 @@ def roi_head(config: TwoStageConfig, classes: int) -> TreeHead:
     if rois.trunk == "2fc":
         trunk, width = dense(math.prod(grid), rois.width), rois.width
     else:
-        convolutions = [layer for _ in range(4) for layer in (nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU())]
+        block = PyramidConfig(channels=channels, batch_norm=rois.batch_norm)
+        convolutions = [layer for _ in range(4) for layer in (*convolution(channels, 3, block), nn.ReLU())]
         trunk, width = [OnGrid(grid, *convolutions)], math.prod(grid)
 
     # The last fc layer is shared, except in T, where each task has its own.

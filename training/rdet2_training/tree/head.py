@@ -24,9 +24,10 @@ class Decisions(NamedTuple):
         routes = torch.zeros_like(class_logits[:, :, 0, :2]) if routes is None else full_precision(routes)
         return cls(class_logits, deltas, routes[..., :leaves], routes[..., leaves:])
 
-    def probabilities(self) -> Tensor:
-        """Eq. 1, c = Σ pⱼ cⱼ: [B, N, C]."""
-        return (self.class_routes.softmax(2)[..., None] * self.class_logits.softmax(3)).sum(2)
+    def probabilities(self, exclusive: bool = True) -> Tensor:
+        """Eq. 1, c = Σ pⱼ cⱼ: [B, N, C]. Under focal loss, classes are not exclusive and there is no background."""
+        leaves = self.class_logits.softmax(3) if exclusive else self.class_logits.sigmoid()
+        return (self.class_routes.softmax(2)[..., None] * leaves).sum(2)
 
     def fused_deltas(self) -> Tensor:
         """Eq. 2, b = Σ qⱼ bⱼ: [B, N, K, 4]."""
@@ -70,7 +71,22 @@ class Leaves(nn.Linear):
         return torch.einsum("bnjf,jof->bnjo", features[:, :, None] * masks, weights).flatten(2) + self.bias
 
 
-class TreeHead(nn.Module):
+class Head(nn.Module):
+    """What transfer needs of any head: its leaves' weights and biases, as views by class."""
+
+    inputs: int  # features
+    has_background = True  # as the last class
+
+    def class_rows(self) -> list[Tensor]:
+        """Each [J, C, ...]."""
+        raise NotImplementedError
+
+    def box_rows(self) -> list[Tensor]:
+        """Each [J, K, ...]."""
+        raise NotImplementedError
+
+
+class TreeHead(Head):
     """Features [B, N, inputs] → decisions. The variants differ only in their parts.
 
     plain: one leaf.   B: two leaves and a router.   M, Lite: B with masks.   T: M with a tower for each task.
@@ -102,3 +118,9 @@ class TreeHead(nn.Module):
             None if self.router is None else self.router(features),
             self.class_leaves.count,
         )
+
+    def class_rows(self) -> list[Tensor]:
+        return [tensor.unflatten(0, (self.class_leaves.count, -1)) for tensor in self.class_leaves.parameters()]
+
+    def box_rows(self) -> list[Tensor]:
+        return [tensor.unflatten(0, (self.box_leaves.count, -1, 4)) for tensor in self.box_leaves.parameters()]

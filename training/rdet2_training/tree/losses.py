@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from rdet2_training.draws import Draws
@@ -16,6 +17,16 @@ def class_loss(decisions: Decisions, classes: Tensor, selective_weight: float, d
     log_likelihoods = torch.take_along_dim(decisions.class_logits.log_softmax(3), classes[..., None, None], 3)[..., 0]
     fused = -(decisions.class_routes.log_softmax(2) + log_likelihoods).logsumexp(2)  # eq. 5
     return _combine(-log_likelihoods, fused, log_likelihoods, selective_weight, draws)
+
+
+def focal_loss(decisions: Decisions, present: Tensor, selective_weight: float, draws: Draws) -> Tensor:
+    """Focal loss (α = 0.25, γ = 2) against `present` [B, N, C], which says for each class whether it is there."""
+    signs = torch.where(present, 1.0, -1.0)[:, :, None]
+    leaves = F.logsigmoid(signs * decisions.class_logits)  # log-probability of the right answer, [B, N, J, C]
+    fused = (decisions.class_routes.log_softmax(2)[..., None] + leaves).logsumexp(2, keepdim=True)
+    logs = torch.cat([leaves, fused], 2)
+    losses = -((0.5 - 0.25 * signs) * (1 - logs.exp()) ** 2 * logs).sum(3)
+    return _combine(losses[..., :-1], losses[..., -1], -losses[..., :-1], selective_weight, draws)
 
 
 def box_loss(

@@ -1,0 +1,113 @@
+"""DETR with the tree on its queries. There are no anchors and no NMS."""
+
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor, nn
+
+from rdet2_training.config import DetrConfig
+from rdet2_training.draws import Draws
+from rdet2_training.models import boxes
+from rdet2_training.models.backbone import create_backbone
+from rdet2_training.models.base import DetectionModel, Normalise, Predictions, Targets, inside
+from rdet2_training.models.operators import EAGER, Operators
+from rdet2_training.models.ranking import take, top
+from rdet2_training.models.transformer import Layer, cell_positions
+from rdet2_training.tree import losses
+from rdet2_training.tree.head import Decisions
+from rdet2_training.tree.variants import dense, grow_tree
+
+L1_WEIGHT, GIOU_WEIGHT, NO_OBJECT_WEIGHT = 5, 2, 0.1
+
+
+class Detr(DetectionModel):
+    TRUNK = ("backbone", "projection", "encoder")
+
+    def __init__(self, config: DetrConfig, classes: int, pretrained: bool = False) -> None:
+        super().__init__()
+        self.config, self.classes = config, classes
+        transformer, width = config.transformer, config.transformer.width
+        self.normalise = Normalise()
+        self.backbone, channels = create_backbone(config.backbone, pretrained)
+        self.projection = nn.Conv2d(channels[-1], width, 1)
+        self.encoder = nn.ModuleList(Layer(transformer, reads_memory=False) for _ in range(transformer.encoder_layers))
+        self.decoder = nn.ModuleList(Layer(transformer, reads_memory=True) for _ in range(transformer.decoder_layers))
+        self.queries = nn.Parameter(torch.randn(transformer.queries, width))
+        self.norm = nn.LayerNorm(width)
+        self.head = grow_tree(
+            config.tree, ([], [], dense(width, width) + dense(width, width)), (1, 1, width), width, classes, 1
+        )
+
+    def _positions(self, cells: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        covered = sizes.float() / self.config.backbone.strides[-1]
+        return cell_positions(
+            inside(covered, cells.shape[2], cells.shape[3], torch.float32), cells.shape[1], cells.dtype
+        )
+
+    def encode(self, pixels: Tensor, sizes: Tensor) -> list[Tensor]:
+        cells = self.projection(super().encode(pixels, sizes)[-1])
+        states, (positions, bias) = cells.flatten(2).transpose(1, 2), self._positions(cells, sizes)
+        for layer in self.encoder:
+            states = layer(states, positions, bias)
+        return [states.transpose(1, 2).reshape(cells.shape)]
+
+    def _decide(self, cells: Tensor, sizes: Tensor) -> list[Decisions]:
+        """In training, after every decoder layer, each of which is supervised; otherwise after the last."""
+        memory, (positions, bias) = cells.flatten(2).transpose(1, 2), self._positions(cells, sizes)
+        keys, queries = memory + positions, self.queries.expand(cells.shape[0], -1, -1)
+        states = [torch.zeros_like(queries)]
+        for layer in self.decoder:
+            states.append(layer(states[-1], queries, bias, (keys, memory)))
+        valid = torch.ones_like(queries[..., 0], dtype=torch.bool)
+        return [self.head(self.norm(each), valid) for each in states[1 if self.training else -1 :]]
+
+    def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
+        decisions, output = self._decide(features[0], sizes)[-1], self.config.output
+        scores, classes = decisions.probabilities()[..., :-1].max(2)
+        found = _corners(decisions.fused_deltas()[:, :, 0].sigmoid()) * _scale(sizes)  # leaves blend before the sigmoid
+        found, scores = boxes.clip(found, scores, sizes)
+        scores, kept = top(scores, output.max_detections)
+        return Predictions.from_ranked(take(found, kept), scores, take(classes, kept), output)
+
+    def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
+        scaled = Targets(torch.cat(boxes.to_centres(targets.boxes / _scale(sizes)), 2), targets.classes)
+        terms = [self._layer_losses(decisions, scaled, draws) for decisions in self._decide(features[0], sizes)]
+        return dict(zip(("class", "box"), torch.stack(terms).mean(0), strict=True))
+
+    def _layer_losses(self, decisions: Decisions, targets: Targets, draws: Draws) -> Tensor:
+        objects, matched = _assign(decisions, targets)  # one match, on the fused output, serves both losses
+        classes = torch.where(matched, take(targets.classes, objects), self.classes)
+        wanted, weight = take(targets.boxes, objects)[:, :, None], self.config.tree.selective_weight
+        shares = torch.where(matched, 1, NO_OBJECT_WEIGHT)
+        class_loss = (losses.class_loss(decisions, classes, weight, draws) * shares).sum(1) / shares.sum(1)
+        box_loss = matched * losses.box_loss(
+            decisions, torch.zeros_like(objects), lambda logits: _box_cost(logits.sigmoid(), wanted), weight, draws
+        )
+        return torch.stack([class_loss.mean(), (box_loss.sum(1) / matched.sum(1).clamp(min=1)).mean()])
+
+
+@torch.no_grad()
+def _assign(decisions: Decisions, targets: Targets) -> tuple[Tensor, Tensor]:
+    """The cheapest one-to-one match: each query's object [B, Q], and whether it has one."""
+    costs = _box_cost(decisions.fused_deltas().sigmoid(), targets.boxes[:, None])  # [B, Q, G]
+    costs -= torch.take_along_dim(decisions.probabilities(), targets.classes.clamp(min=0)[:, None], 2)
+    objects = torch.full(costs.shape[:2], -1)
+    for image, (cost, classes) in enumerate(zip(costs.nan_to_num().cpu(), targets.classes.cpu(), strict=True)):
+        labelled = (classes >= 0).nonzero()[:, 0]
+        queries, chosen = linear_sum_assignment(cost[:, labelled])
+        objects[image, queries] = labelled[chosen]
+    objects = objects.to(costs.device)
+    return objects.clamp(min=0), objects >= 0
+
+
+def _box_cost(found: Tensor, wanted: Tensor) -> Tensor:
+    """Boxes are centre x, centre y, width, height, as fractions of the image."""
+    overlap = boxes.generalised_iou(_corners(found), _corners(wanted))
+    return L1_WEIGHT * (found - wanted).abs().sum(-1) + GIOU_WEIGHT * (1 - overlap)
+
+
+def _corners(centred: Tensor) -> Tensor:
+    return boxes.from_centres(centred[..., :2], centred[..., 2:])
+
+
+def _scale(sizes: Tensor) -> Tensor:
+    return torch.cat([sizes, sizes], 1)[:, None].float()

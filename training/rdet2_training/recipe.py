@@ -1,0 +1,65 @@
+"""How a model is trained, and `--set`."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+import yaml
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+
+from rdet2.errors import Rdet2Error, first_fault
+from rdet2.schema import Frozen
+from rdet2_training.config import Fraction, ModelConfig
+
+
+class AugmentConfig(Frozen):
+    crop: Annotated[float, Field(gt=0, le=2)] = 0.8  # side of the square training canvas / the model's long side
+    scale: tuple[PositiveFloat, PositiveFloat] = (0.6, 1.5)
+    mosaic: Fraction = 0.8  # chance that four images share a canvas
+    mosaic_until: Fraction = 0.85  # of the epochs; the rest see whole images, as serving does
+    flip: Fraction = 0.5
+    colour: Fraction = 0.3  # strength of brightness, contrast, saturation and white-balance jitter
+
+
+class TrainConfig(Frozen):
+    epochs: PositiveInt = 30
+    seed: int = Field(0, ge=0)
+    batch_size: PositiveInt = 4  # over all processes
+    learning_rate: PositiveFloat = 1e-3  # AdamW; warms up, then falls along a cosine
+    backbone_rate: Fraction = 0.4  # multiplies that rate for the backbone
+    head_rate: PositiveFloat = 1  # and for the tree head
+    weight_decay: float = Field(0.05, ge=0)
+    pretrained: bool = True  # start the backbone from its ImageNet weights
+    frozen_stride: int = Field(4, ge=0)  # backbone stages up to this stride stay as they are
+    frozen_norms: bool = False  # the backbone's batch norms keep their statistics
+    freeze_trunk: bool = False  # the backbone, and DETR's encoder. Their features are cached, so only flips augment
+    cache_gb: float = Field(4, ge=0)  # for those features; what does not fit is computed again
+    augment: AugmentConfig = AugmentConfig()
+    eval_every: PositiveInt = 1  # epochs
+    workers: Annotated[int, Field(ge=0)] | None = None  # loader processes; by default none on a CPU, up to 8 for a GPU
+
+
+class Recipe(Frozen):
+    model: ModelConfig
+    train: TrainConfig = TrainConfig()
+
+    def with_settings(self, settings: Sequence[str]) -> Self:
+        """Apply `key=value` pairs such as `model.tree.variant=B`. Values are YAML."""
+        fields = self.model_dump()
+        for setting in settings:
+            key, equals, value = setting.partition("=")
+            if not equals:
+                raise Rdet2Error(f"--set takes key=value, not {setting!r}")
+            section, parts = fields, key.split(".")
+            for depth, part in enumerate(parts):
+                if not isinstance(section, dict) or part not in section:
+                    known = ", ".join(section) if isinstance(section, dict) else "nothing"
+                    raise Rdet2Error(f"no setting {key!r}: {'.'.join(parts[:depth]) or 'the top level'} has {known}")
+                parent, section = section, section[part]
+            try:
+                parent[parts[-1]] = yaml.safe_load(value)
+            except yaml.YAMLError as error:
+                raise Rdet2Error(f"cannot read the value of {setting!r}; write lists as [1, 2]") from error
+        try:
+            return self.model_validate(fields)
+        except ValidationError as error:
+            raise Rdet2Error(f"bad setting {first_fault(error)}") from error
