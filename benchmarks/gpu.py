@@ -25,12 +25,13 @@ from PIL import Image
 
 from harness import rate, serving
 from rdet2 import Detector, Rdet2Error, sources
-from rdet2.agreement import TOLERANCES, agreement, rows
+from rdet2.agreement import TOLERANCES
 from rdet2.backends.base import Options
 from rdet2.backends.choice import FASTEST_FIRST, choose
 from rdet2.schema import Category
 from rdet2_cli.inputs import image_files
-from rdet2_export.probes import probe_batches, probe_image
+from rdet2_export.parity import Reference
+from rdet2_export.probes import probe_batches, probe_image, real_batches
 from rdet2_training import presets
 from rdet2_training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from rdet2_training.data.batches import Batch
@@ -53,18 +54,11 @@ def present_backends(device: str) -> list[str]:
 def check_parity(name: str, device: str, images: list[Path]) -> bool:
     """Each back end against the unfolded model in fp32 on the CPU, before the score floor."""
     checkpoint, model = load_checkpoint(sources.locate_checkpoint(name))
-    groups = probe_batches(checkpoint.model.input, images)
-    batches = [group[start : start + 8] for group in groups for start in range(0, len(group), 8)]
-    expected = [[rows(model.predict([canvas]), 0) for canvas in batch] for batch in batches]
-    passed = True
+    sides, passed = checkpoint.model.input, True
+    reference = Reference(model, [*probe_batches(sides), *real_batches(sides, images)])
     for backend_name in present_backends(device):
         backend = Detector(name, device=device, backend=backend_name).backend
-        tolerance = TOLERANCES[backend.precision]
-        shares = [
-            agreement(wanted, rows(outputs, slot), tolerance)
-            for outputs, wanted_rows in zip(map(backend.run, batches), expected, strict=True)
-            for slot, wanted in enumerate(wanted_rows)
-        ]
+        shares, tolerance = reference.agreements(backend.run, backend.precision), TOLERANCES[backend.precision]
         passed &= min(shares) >= tolerance.least_agreement
         print(
             f"parity    {sources.name_of(name)} on {backend_name} {backend.precision}, {len(shares)} images: "
@@ -82,9 +76,8 @@ def check_training(recipe, device: str, steps: int) -> bool:
     targets = Targets(side * torch.tensor([[[0.1, 0.2, 0.6, 0.7]]] * 2), torch.tensor([[3], [5]]))
     batch = Batch([pixels], torch.full((2, 2), side), targets, [0, 1], [])
     losses = [sum(learner.learn(batch, step).values()) for step in range(steps)]
-    print(
-        f"training  {steps} steps, mixed precision {accelerator.mixed_precision}: loss {losses[0]:.2f} → {losses[-1]:.2f}"
-    )
+    precision = accelerator.mixed_precision
+    print(f"training  {steps} steps, mixed precision {precision}: loss {losses[0]:.2f} → {losses[-1]:.2f}")
     return losses[-1] < losses[0]
 
 

@@ -14,14 +14,17 @@ def export(
     format_: Annotated[
         Literal["onnx", "tensorrt"], Option("--format", help="tensorrt also builds the engine.")
     ] = "onnx",
-    precision: Annotated[Literal["fp32", "fp16"], Option(help="Of the GPU graph; the CPU graph is fp32.")] = "fp32",
+    precision: Annotated[
+        Literal["fp32", "fp16", "int8"], Option(help="Of the GPU graph; the CPU graph is always fp32.")
+    ] = "fp32",
+    calibrate: Annotated[str | None, Option(metavar="IMAGES", help="Typical images, for int8.")] = None,
     check_images: Annotated[
         str | None, Option(metavar="IMAGES", help="Real images for the parity gate. [default: a run's val images]")
     ] = None,
 ) -> None:
     """Fold a model and write a bundle, which serves without torch."""
     from rdet2 import sources
-    from rdet2.errors import needs_extra
+    from rdet2.errors import Rdet2Error, needs_extra
     from rdet2_cli.inputs import image_files
     from rdet2_cli.terminal import print_table, status
 
@@ -31,8 +34,17 @@ def export(
 
     folder = sources.locate_checkpoint(model)
     images = image_files([check_images]) if check_images else Run(folder.parent).validation_images()
+    if calibrate and precision != "int8":
+        raise Rdet2Error("--calibrate goes with --precision int8")
     with status.status("Folding, tracing and checking against PyTorch"):
-        manifest = export_bundle(folder, out, precision=precision, check_images=images[:CHECK_IMAGES])
+        manifest = export_bundle(
+            folder,
+            out,
+            precision=precision,
+            check_images=images[:CHECK_IMAGES],
+            calibration_images=image_files([calibrate]) if calibrate else [],
+            build_engine=format_ == "tensorrt",
+        )
     rows = [(each.file, each.runtime, each.images, f"{each.agreement:.1%}") for each in manifest.parity]
     print_table(["graph", "runtime", "images", "worst agreement with PyTorch"], rows)
     status.print(f"Done. Serve it with: rdet2 serve {out}")

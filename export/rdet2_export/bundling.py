@@ -2,18 +2,24 @@
 
 import shutil
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from rdet2 import atomic
 from rdet2.agreement import rows
+from rdet2.backends import engines
+from rdet2.backends.base import GPU_BATCH
+from rdet2.backends.choice import gpu_count
 from rdet2.bundle import Bundle, file_hash
 from rdet2.errors import Rdet2Error
 from rdet2.layout import CARD, CONFIG, MANIFEST, PROBE, WEIGHTS
 from rdet2.manifest import Graph, Limits, Manifest, Precision, Target
 from rdet2_export.graphs import trace
 from rdet2_export.parity import check_parity
-from rdet2_export.probes import probe_batches, probe_image
+from rdet2_export.probes import prepare, probe_batches, probe_image, real_batches
+from rdet2_export.quantisation import calibrate, hold_out
 from rdet2_export.weights import link_weights
+from rdet2_training.card import model_card
 from rdet2_training.checkpoint import Checkpoint, load_checkpoint
 from rdet2_training.models.base import DetectionModel
 
@@ -24,34 +30,60 @@ def export_bundle(
     targets: Sequence[Target] = ("cpu", "tensorrt"),
     precision: Precision = "fp32",
     check_images: Sequence[Path] = (),
+    calibration_images: Sequence[Path] = (),
+    build_engine: bool = False,
+    foreign_weights: Path | None = None,
 ) -> Manifest:
-    """`out` appears whole, and only once every graph has passed the parity gate."""
+    """`out` appears whole, and only once every graph has passed the parity gate.
+
+    `precision` is the TensorRT graph's; CPUs gain nothing from fp16.
+    `foreign_weights` is another library's file of the same tensors, which the bundle then holds for its checkpoint.
+    """
     if atomic.is_occupied(out):
         raise Rdet2Error(f"{out} is not empty: remove it, or choose another --out")
+    if build_engine:
+        engines.library()  # fail before the slow part
+    if precision == "int8":
+        calibration_images, check_images = hold_out(calibration_images, check_images)
+    Checkpoint.read(source)
+
     with atomic.new_folder(out) as folder:
-        # Work from the copy: a run that is still training may replace the original.
-        Checkpoint.read(source)
-        for name in (CONFIG, WEIGHTS, *[CARD] * (source / CARD).exists()):
+        for name in (CONFIG, WEIGHTS):  # work from a copy: a run that is still training may replace the original
             shutil.copyfile(source / name, folder / name)
         checkpoint, model = load_checkpoint(folder)
-        batches = probe_batches(checkpoint.model.input, check_images)
+        if foreign_weights:
+            shutil.copyfile(foreign_weights, folder / WEIGHTS)
+            (folder / CONFIG).unlink()
         manifest, probe = describe(checkpoint, model)
         (folder / PROBE).write_bytes(probe)
+        preprocessing = checkpoint.model.input
+        generated, real = probe_batches(preprocessing), real_batches(preprocessing, check_images)
+        scales = calibrate(model, [prepare(preprocessing, path) for path in calibration_images])
 
         graphs = []
         for target in targets:
-            own: Precision = "fp32" if target == "cpu" else precision  # CPUs gain nothing from fp16
+            own: Precision = "fp32" if target == "cpu" else precision
             graphs.append(Graph(target=target, precision=own, file=f"{target}.{own}.onnx"))
-            graph = trace(model, target, own)
+            graph = trace(model, target, own, scales if own == "int8" else {})
             link_weights(graph, folder / WEIGHTS)
             (folder / graphs[-1].file).write_bytes(graph.SerializeToString())
 
-        hashes = {name: file_hash(folder / name) for name in (CONFIG, WEIGHTS, PROBE, *(each.file for each in graphs))}
-        manifest = manifest.model_copy(update={"graphs": tuple(graphs), "hashes": hashes})
-        parity = check_parity(model, Bundle(folder, manifest, probe), batches)
-        manifest = manifest.model_copy(update={"parity": tuple(parity)})
+        hashes = {file.name: file_hash(file) for file in sorted(folder.iterdir())}
+        bundle = Bundle(folder, manifest.model_copy(update={"graphs": tuple(graphs), "hashes": hashes}), probe)
+        manifest = bundle.manifest.model_copy(update={"parity": tuple(check_parity(model, bundle, generated, real))})
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
+        card = source / CARD
+        (folder / CARD).write_bytes(card.read_bytes() if card.exists() else model_card(checkpoint).encode())
+        if build_engine:
+            _build_engine(bundle)
     return manifest
+
+
+def _build_engine(bundle: Bundle) -> None:
+    gpu_name = import_module("rdet2.backends.cuda").use_device(0) if gpu_count() else ""
+    if not gpu_name and engines.library()[0].__name__ == "tensorrt":
+        raise Rdet2Error("TensorRT builds only on an NVIDIA GPU: use --format onnx, and the server will build there")
+    engines.in_bundle(bundle, engines.key(bundle, gpu_name, GPU_BATCH)).write_bytes(engines.build(bundle, GPU_BATCH))
 
 
 def describe(checkpoint: Checkpoint, model: DetectionModel) -> tuple[Manifest, bytes]:

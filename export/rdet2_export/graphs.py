@@ -2,9 +2,11 @@
 
 import logging
 import warnings
+from typing import Any
 
 import onnx
 import torch
+from onnxscript import optimizer
 from torch import Tensor, nn
 from torch.export import Dim
 
@@ -14,33 +16,35 @@ from rdet2.detections import Outputs
 from rdet2.manifest import INPUTS, Precision, Target
 from rdet2_export.fold import fold
 from rdet2_export.lowerings import ONNX_TRANSLATIONS, CpuOperators, TensorRtOperators
+from rdet2_export.quantisation import Scales, quantise
 from rdet2_training.models.base import DetectionModel
 
-OPSET = 18
+OPSET = 19  # the first whose quantisation takes fp16
 
 
 class Lowered(nn.Module):
-    def __init__(self, model: DetectionModel, target: Target, precision: Precision) -> None:
+    def __init__(self, model: DetectionModel, target: Target, precision: Precision, scales: Scales) -> None:
         super().__init__()
-        self.model, self.target = model, target
-        self.dtype = torch.float16 if precision == "fp16" else torch.float32
+        self.model, self.target, self.scales = model, target, scales
+        self.dtype = torch.float32 if precision == "fp32" else torch.float16
 
     def forward(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
         folded = fold(self.model, self.dtype)
+        quantise(folded, self.scales)
         if self.target == "cpu":
             return tuple(folded(pixels, sizes, CpuOperators()))
         operators = TensorRtOperators(self.dtype)
         return *folded(pixels, sizes, operators), operators.converged(sizes)
 
 
-def trace(model: DetectionModel, target: Target, precision: Precision) -> onnx.ModelProto:
+def trace(model: DetectionModel, target: Target, precision: Precision, scales: Scales) -> onnx.ModelProto:
     # Sizes that no layer shares and none reduces to 1, so that the tracer takes none for a constant.
     pixels = torch.zeros(2, 11 * STRIDE, 13 * STRIDE, 3, dtype=torch.uint8)
     sizes = torch.full((2, 2), 300, dtype=torch.int32)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            Lowered(model, target, precision).eval(),
+            Lowered(model, target, precision, scales).eval(),
             (pixels, sizes),
             input_names=INPUTS,
             output_names=Outputs._fields if target == "cpu" else gpu.OUTPUTS,
@@ -51,7 +55,15 @@ def trace(model: DetectionModel, target: Target, precision: Precision) -> onnx.M
             verbose=False,
         )
     assert program is not None
+    _fold_small_constants(program.model)
     return _tidy(program.model_proto)
+
+
+def _fold_small_constants(model: Any) -> None:
+    """TensorRT needs axes and sizes as literals. Whatever reads a weight is left for the runtime to fold."""
+    weights = set(model.graph.initializers.values())
+    optimizer.fold_constants(model, should_fold=lambda node: False if weights.intersection(node.inputs) else None)
+    optimizer.remove_unused_nodes(model)
 
 
 def _tidy(model: onnx.ModelProto) -> onnx.ModelProto:

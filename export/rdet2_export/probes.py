@@ -1,6 +1,7 @@
 """Images on which to compare a graph with PyTorch."""
 
 import io
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from PIL import Image, ImageDraw
 from rdet2.canvas import Canvas, Preprocessing
 from rdet2.errors import ImageError, Rdet2Error
 from rdet2.images import Size
+
+LARGEST_BATCH = 4
 
 
 def probe_image(size: Size, seed: int) -> bytes:
@@ -25,25 +28,35 @@ def probe_image(size: Size, seed: int) -> bytes:
     return file.getvalue()
 
 
-def probe_batches(preprocessing: Preprocessing, real_images: Sequence[Path]) -> list[list[Canvas]]:
-    """Batches of 1, 3 and 2 generated images, landscape and portrait, padded and not; then the real ones."""
-    shapes = [[(400, 300)], [(400, 300), (403, 300), (400, 298)], [(300, 400), (298, 400)]]
-    seeds = iter(range(1, 7))
-    groups = [[probe_image(preprocessing.resized(shape), next(seeds)) for shape in group] for group in shapes]
-    groups_of_canvases = [[preprocessing.prepare(image) for image in group] for group in groups]
-    groups_of_canvases += [[_dithered(preprocessing, path) for path in real_images]]
+def probe_batches(preprocessing: Preprocessing) -> list[list[Canvas]]:
+    """Batches of 1, 3 and 2 distinct images: landscape and portrait, padded and not."""
+    groups, seeds = [[(400, 300)], [(400, 300), (403, 300), (406, 300)], [(300, 400), (300, 403)]], itertools.count(1)
     return [
-        [canvas for canvas in group if canvas.pixels.shape == shape]
-        for group in groups_of_canvases
-        for shape in dict.fromkeys(canvas.pixels.shape for canvas in group)
+        batch
+        for shapes in groups
+        for batch in _by_shape(
+            [preprocessing.prepare(probe_image(preprocessing.resized(each), next(seeds))) for each in shapes]
+        )
     ]
 
 
-def _dithered(preprocessing: Preprocessing, path: Path) -> Canvas:
+def real_batches(preprocessing: Preprocessing, paths: Sequence[Path]) -> list[list[Canvas]]:
     """Faint noise breaks the ties that a flat sky or backdrop would give."""
+    random, canvases = np.random.default_rng(0), [prepare(preprocessing, path) for path in paths]
+    noisy = [
+        each._replace(pixels=each.pixels ^ random.integers(0, 4, each.pixels.shape, np.uint8)) for each in canvases
+    ]
+    return _by_shape(noisy)
+
+
+def prepare(preprocessing: Preprocessing, path: Path) -> Canvas:
     try:
-        canvas = preprocessing.prepare(path)
+        return preprocessing.prepare(path)
     except ImageError as error:
         raise Rdet2Error(f"{path}: {error}") from error
-    noise = np.random.default_rng(0).integers(0, 4, canvas.pixels.shape, dtype=np.uint8)
-    return canvas._replace(pixels=canvas.pixels ^ noise)
+
+
+def _by_shape(canvases: Sequence[Canvas]) -> list[list[Canvas]]:
+    shapes = dict.fromkeys(canvas.pixels.shape for canvas in canvases)
+    groups = [[canvas for canvas in canvases if canvas.pixels.shape == shape] for shape in shapes]
+    return [group[start : start + LARGEST_BATCH] for group in groups for start in range(0, len(group), LARGEST_BATCH)]

@@ -26,9 +26,8 @@ def download(address: str, files: Sequence[str] | None = None) -> Path:
     repository, revision = parse(address)
     try:
         if files:
-            return [Path(huggingface_hub.hf_hub_download(repository, file, revision=revision)) for file in files][
-                0
-            ].parent
+            paths = [huggingface_hub.hf_hub_download(repository, file, revision=revision) for file in files]
+            return Path(paths[0]).parent
         patterns = ["*.json", "*model.safetensors", "*.onnx", "*probe.png", "*README.md"]
         return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
     except Exception as error:  # the Hub client passes on whatever its HTTP library raises

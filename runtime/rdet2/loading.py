@@ -3,15 +3,12 @@
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
-
 from rdet2 import sources
-from rdet2.agreement import TOLERANCES, agreement, rows
 from rdet2.backends.base import Backend, Options
 from rdet2.backends.choice import choose
+from rdet2.backends.probe import check_probe
 from rdet2.bundle import Bundle, file_hash
 from rdet2.cache import cached
-from rdet2.errors import Rdet2Error
 from rdet2.layout import CONFIG, MANIFEST, WEIGHTS
 from rdet2.manifest import EXPORTER_VERSION, Precision, Target
 from rdet2.toolchain import toolchain
@@ -24,22 +21,10 @@ def load(model: sources.Model, options: Options) -> tuple[Bundle, Backend]:
     else:
         folder = sources.locate(model)
         bundle = Bundle.open(folder if (folder / MANIFEST).exists() else _exported(folder, options))
-        module = "onnxruntime_cuda" if options[:2] == ("cuda", "onnxruntime") else options.backend
+        module = "onnxruntime_cuda" if (options.backend, options.device) == ("onnxruntime", "cuda") else options.backend
         backend = import_module(f"rdet2.backends.{module}").load(bundle, options)
     check_probe(bundle, backend)
     return bundle, backend
-
-
-def check_probe(bundle: Bundle, backend: Backend) -> None:
-    """Every runner must find on the probe image what PyTorch found. This is also its warm-up."""
-    canvas, tolerance = bundle.manifest.preprocessing.prepare(bundle.probe), TOLERANCES[backend.precision]
-    for runner in dict.fromkeys(backend.runners):
-        share = agreement(np.array(bundle.manifest.probe), rows(runner([canvas]), 0), tolerance)
-        if share < tolerance.least_agreement:
-            raise Rdet2Error(
-                f"{backend.name} on {backend.device} gives wrong answers for {bundle.folder} "
-                f"({share:.0%} agreement on its probe image): try another --backend"
-            )
 
 
 def _exported(checkpoint: Path, options: Options) -> Path:

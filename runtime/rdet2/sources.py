@@ -53,7 +53,7 @@ def locate_checkpoint(model: Model) -> Path:
         return cached("hub", (hub.parse(model)[0], snapshot.name), lambda out: _copy(folder.iterdir(), out))
     if not (path := Path(model).expanduser().absolute()).is_dir():
         raise Rdet2Error(
-            f"no model {os.fspath(model)!r}: give coco, aquarium, hf://owner/name, or a run, checkpoint or bundle folder"
+            f"no model {os.fspath(model)!r}: give coco, aquarium, hf://owner/name, or the folder of a run or bundle"
         )
     return _model_in(path, model)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rdet2.backends.base import Runner
-from rdet2.canvas import Canvas
+from rdet2.canvas import Canvas, Preprocessing
 from rdet2.detections import Outputs
 
 OUTPUTS = (*Outputs._fields, "converged")  # converged [B]: 1 where NMS reached its fixed point
@@ -20,6 +20,26 @@ def padded_size(batch: int) -> int:
     """A CUDA graph holds one shape, so large batches round up, by a quarter at most, to keep the shapes few."""
     step = 1 << max(0, batch.bit_length() - 3)
     return -(-batch // step) * step
+
+
+def largest_pixels(preprocessing: Preprocessing, max_batch: int) -> tuple[int, ...]:
+    """A shape that bounds every batch."""
+    side = max(map(max, preprocessing.canvases))
+    return padded_size(max_batch), side, side, 3
+
+
+def tensors(pixels: tuple[int, ...], detections: int) -> dict[str, tuple[type, tuple[int, ...]]]:
+    """The type and shape of each input and output."""
+    batch = pixels[0]
+    return {
+        "pixels": (np.uint8, pixels),
+        "sizes": (np.int32, (batch, 2)),
+        "boxes": (np.float32, (batch, detections, 4)),
+        "scores": (np.float32, (batch, detections)),
+        "classes": (np.int32, (batch, detections)),
+        "counts": (np.int32, (batch,)),
+        "converged": (np.int32, (batch,)),
+    }
 
 
 def fill(pixels: NDArray[np.uint8], sizes: NDArray[np.int32], canvases: Sequence[Canvas]) -> None:

@@ -1,13 +1,15 @@
-"""ONNX Runtime on the CPU."""
+"""ONNX Runtime: its CPU back end, and the sessions that the GPU back ends use too."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
+from numpy.typing import NDArray
 
-from rdet2.backends.base import Backend, Options, cores
+from rdet2.backends import gpu
+from rdet2.backends.base import Backend, Options, Runner, cores
 from rdet2.bundle import Bundle
 from rdet2.canvas import Canvas, stack
 from rdet2.detections import Outputs
@@ -31,3 +33,26 @@ def open_session(graph: Path, provider: str | tuple[str, dict[str, Any]], thread
 
 def run(session: ort.InferenceSession, canvases: Sequence[Canvas]) -> Outputs:
     return Outputs(*session.run(Outputs._fields, dict(zip(INPUTS, stack(canvases), strict=True))))
+
+
+def exact_on_cpu(bundle: Bundle) -> Runner:
+    """For the rare image whose NMS a GPU graph did not finish. The session opens when it is first needed."""
+    backend = cache(lambda: load(bundle, Options()))
+    return lambda canvases: backend().run(canvases)
+
+
+class BoundSession:
+    """Runs the fixed-shape graph through I/O binding, so that each tensor crosses to the device once."""
+
+    def __init__(self, session: ort.InferenceSession, device_type: str, device: int = 0) -> None:
+        self.session, self.place = session, (device_type, device)
+
+    def __call__(self, canvases: Sequence[Canvas]) -> list[NDArray[Any]]:
+        binding = self.session.io_binding()
+        inputs = [ort.OrtValue.ortvalue_from_numpy(array, *self.place) for array in stack(canvases)]
+        for name, value in zip(INPUTS, inputs, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for name in gpu.OUTPUTS:
+            binding.bind_output(name, *self.place)
+        self.session.run_with_iobinding(binding)
+        return list(binding.copy_outputs_to_cpu())

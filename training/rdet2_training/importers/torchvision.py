@@ -56,7 +56,7 @@ def read_named(architecture: str, name: str) -> Imported:
         tensors = weights.get_state_dict(weights_only=True, check_hash=True)
     except OSError as error:
         raise Rdet2Error(
-            f"cannot download {weights.url} ({error}): fetch it on another computer, and give the file to `rdet2 import`"
+            f"cannot download {weights.url} ({error}): fetch it elsewhere, and give the file to `rdet2 import`"
         ) from error
     if architecture.endswith("resnet50_fpn"):  # torchvision runs these weights with a batch-norm epsilon of 0
         tensors = {key: each - NORM_EPSILON if key.endswith("running_var") else each for key, each in tensors.items()}
