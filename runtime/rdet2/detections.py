@@ -58,6 +58,10 @@ class Detections:
             labels=[self.labels[row] for row in rows],
         )
 
+    def table(self) -> NDArray[np.float64]:
+        """[N, 6] as x1, y1, x2, y2, score, class id."""
+        return np.column_stack([self.boxes, self.scores, self.class_ids]).astype(np.float64)
+
     def to_reply(self, model: str) -> dict[str, Any]:
         """The JSON of `POST /detect`."""
         boxes = self.boxes.astype(np.float64).round(2).tolist()

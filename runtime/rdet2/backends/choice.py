@@ -31,8 +31,9 @@ def choose(options: Options) -> Options:
     for backend, device in fitting:
         if (obstacle := _obstacle(backend, device)) is None:
             return options._replace(backend=backend, device=device)
-        obstacles.append(obstacle)
-    raise Rdet2Error(f"cannot run a model: {obstacles[0 if options.device == 'cuda' else -1]}")
+        if backend != "torch" or options.backend == "torch":  # advise the light install
+            obstacles.append(obstacle)
+    raise Rdet2Error(f"cannot run a model: {obstacles[-1]}")
 
 
 def _obstacle(backend: BackendName, device: Device) -> str | None:

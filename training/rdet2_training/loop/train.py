@@ -59,11 +59,12 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
                 losses = learner.learn(batch, step)
                 totals.update(losses)
                 bar.update(task, advance=1, description=f"epoch {epoch}, loss {sum(losses.values()):.3f}")
+            means = accelerator.reduce(torch.tensor(list(totals.values()), device=device) / batches.per_epoch, "mean")
             if not leads:
                 continue
 
-            metrics = {"loss": totals.total() / batches.per_epoch, "learning_rate": learner.rate(step)}
-            metrics |= {f"loss_{name}": total / batches.per_epoch for name, total in totals.items()}
+            metrics = {"loss": means.sum().item(), "learning_rate": learner.rate(step)}
+            metrics |= {f"loss_{name}": mean for name, mean in zip(totals, means.tolist(), strict=True)}
             scores = None
             if epoch % config.eval_every == 0 or epoch == config.epochs:
                 found = detect_all(learner.average, cache, plan, [image.path for image in validation])

@@ -1,0 +1,14 @@
+# RAY_USAGE_STATS_ENABLED=0 serve run deploy/ray/serve.yaml
+http_options:
+  host: 127.0.0.1
+  port: 8000
+applications:
+  - name: rdet2
+    import_path: rdet2_service.ray_serve:build
+    args:  # `replicas`, and any option of `rdet2 serve` but host and port
+      models: [coco]
+      replicas: 2
+    deployments:
+      - name: rdet2
+        ray_actor_options:
+          num_cpus: 1  # add `num_gpus: 1` for a GPU each

@@ -1,0 +1,54 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import tiny
+from rdet2.canvas import stack
+from rdet2_export.cudnn import FusedConvolution, fuse_convolutions
+from rdet2_export.fold import fold
+from rdet2_export.probes import probe_batches
+
+
+def assert_same_detections(folded, model):
+    inputs = [torch.from_numpy(array) for array in stack(probe_batches(model.config.input)[1])]
+    expected = model(*inputs)
+    assert expected.scores.dtype == torch.float64
+    assert expected.scores.count_nonzero() > 10
+    torch.testing.assert_close(tuple(folded(*inputs)), tuple(expected), atol=1e-8, rtol=0)
+
+
+@pytest.mark.parametrize("variant", ["plain", "B", "M", "T", "Lite"])
+@pytest.mark.parametrize("trunk", ["2fc", "4conv1fc"])
+@pytest.mark.parametrize("class_specific", [True, False])
+def test_the_fused_head_is_exact_in_float64(variant, trunk, class_specific):
+    rois = (
+        f"model.rois.trunk={trunk}",
+        f"model.rois.class_specific_boxes={class_specific}",
+        "model.rois.batch_norm=true",
+    )
+    model = tiny.model("two-stage", f"model.tree.variant={variant}", *rois).double()
+    features, valid = torch.randn(3, 20, model.head.inputs, dtype=torch.float64), torch.rand(3, 20) > 0.3
+    torch.testing.assert_close(fold(model).head(features, valid), model.head(features, valid), atol=1e-11, rtol=0)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_whole_model_folds_exactly_and_the_original_is_untouched(family):
+    model = tiny.model(family).double()
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    folded = fold(model)
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in folded.modules())
+    assert_same_detections(folded, model)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+def test_the_cudnn_rewrite_keeps_the_networks_meaning(monkeypatch):
+    """cuDNN's two kernels are stood in for by their definitions; `benchmarks/gpu.py` checks the real ones."""
+    monkeypatch.setattr(torch, "cudnn_convolution_relu", lambda *arguments: F.conv2d(*arguments).relu())
+    monkeypatch.setattr(
+        torch, "cudnn_convolution_add_relu", lambda x, w, z, alpha, *rest: (F.conv2d(x, w, *rest) + alpha * z).relu()
+    )
+    model = tiny.model("two-stage", "model.backbone.name=resnet18").double()
+    fuse_convolutions(folded := fold(model))
+    assert sum(isinstance(layer, FusedConvolution) for layer in folded.backbone.modules()) == 13
+    assert_same_detections(folded, model)

@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+from rdet2 import sources
+from rdet2.manifest import EXPORTER_VERSION, Manifest
+from rdet2_export.builtin import generate
+
+
+def test_aquarium_is_small_and_stored_once():
+    sizes = {file.name: file.stat().st_size for file in (sources.BUILTIN / "aquarium").iterdir()}
+    assert sizes["model.safetensors"] <= 15e6
+    assert sum(sizes.values()) < sizes["model.safetensors"] + 1e6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["aquarium", "coco"])
+def test_the_shipped_graphs_are_not_stale(name, tmp_path):
+    """If this fails: python -m rdet2_export.builtin. Bytes are not compared, since each torch spells a graph its way."""
+    generate(name, tmp_path)
+    fresh, shipped = Manifest.read(tmp_path), Manifest.read(sources.BUILTIN / name)
+    assert shipped.exporter_version == EXPORTER_VERSION
+    volatile = {"hashes", "parity", "probe"}
+    assert fresh.model_dump(exclude=volatile) == shipped.model_dump(exclude=volatile)
+    assert fresh.hashes["model.safetensors"] == shipped.hashes["model.safetensors"]
+    for graph in shipped.graphs:
+        new, old = (
+            onnx.load(folder / graph.file, load_external_data=False) for folder in (tmp_path, sources.BUILTIN / name)
+        )
+        if new.producer_version == old.producer_version:
+            assert [node.op_type for node in new.graph.node] == [node.op_type for node in old.graph.node]
+
+
+@pytest.mark.slow
+def test_two_processes_can_fetch_coco_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("RDET2_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    script = "import json, rdet2; print(json.dumps([each.name for each in rdet2.Detector().classes]))"
+    processes = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(2)]
+    assert [len(json.loads(process.communicate()[0])) for process in processes] == [80, 80]
+    assert len([path for path in (tmp_path / "cache" / "coco").iterdir() if path.is_dir()]) == 1
+
+
+@pytest.mark.slow
+def test_the_gpu_script_runs_dry():
+    script = sources.BUILTIN.parents[2] / "benchmarks" / "gpu.py"
+    lines = subprocess.check_output([sys.executable, script, "--dry-run"], text=True).splitlines()
+    assert {"parity", "training", "peer", "speed"} <= {line.split()[0] for line in lines}

@@ -1,0 +1,138 @@
+"""No test runs a container: these check the files, and run the image's own commands in a clean environment."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import kubernetes_validate
+import pytest
+import yaml
+
+import scenes
+from harness import serving
+
+ROOT = Path(__file__).parents[2]
+DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
+STAGES = {
+    name: (parent, body)
+    for parent, name, body in re.findall(r"^FROM (\S+) AS (\S+)\n(.*?)(?=^FROM|\Z)", DOCKERFILE, re.M | re.S)
+}
+COMPOSE_FILES = [ROOT / "docker-compose.yml", ROOT / "deploy" / "compose.gpu.yml"]
+
+
+def instructions(stage, word):
+    """The arguments of each such instruction that applies to a stage, its parents' first."""
+    parent, body = STAGES[stage]
+    return [*(instructions(parent, word) if parent in STAGES else []), *re.findall(rf"^{word} (.*)", body, re.M)]
+
+
+def test_the_dockerfile_passes_its_linter():
+    result = subprocess.run(
+        [Path(sys.executable).with_name("hadolint"), ROOT / "Dockerfile"], capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_everything_that_is_copied_or_mounted_exists():
+    allowed = (ROOT / ".dockerignore").read_text().split()
+    for line in re.findall(r"^COPY (.*)", DOCKERFILE, re.M):
+        *sources, _ = line.split()
+        if sources[0].startswith("--from="):
+            assert sources[0].removeprefix("--from=") in STAGES
+        else:
+            assert all((ROOT / source).exists() and f"!{source}" in allowed for source in sources)
+    for file in COMPOSE_FILES:
+        for service in yaml.safe_load(file.read_text())["services"].values():
+            assert service.get("build", {"target": "cpu"})["target"] in STAGES
+            assert all((ROOT / mount.split(":")[0]).exists() for mount in service.get("volumes", []) if mount[0] == ".")
+            assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_serving_images_are_not_root_and_check_their_health(target):
+    assert instructions(target, "USER") == ["10001"]
+    assert "/readyz" in instructions(target, "HEALTHCHECK")[0]
+    assert list(STAGES)[-1] == "cpu"  # what a bare `docker build` makes
+
+
+@pytest.mark.slow
+def test_compose_accepts_its_files():
+    command = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    if not shutil.which(command[0]) or subprocess.run([*command, "version"], capture_output=True).returncode:
+        pytest.skip("Docker Compose is not installed")
+    files = [word for file in COMPOSE_FILES for word in ("-f", file)]
+    services = json.loads(subprocess.check_output([*command, *files, "--profile", "*", "config", "--format", "json"]))[
+        "services"
+    ]
+    assert services.keys() == {"rdet2", "train", "prometheus", "grafana"}
+    assert services["rdet2"]["build"]["target"] == "gpu"
+    assert services["rdet2"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+
+
+def test_kubernetes_manifests_fit_their_schemas():
+    documents = list(yaml.safe_load_all((ROOT / "deploy" / "kubernetes" / "rdet2.yaml").read_text()))
+    assert {"Deployment", "Service", "HorizontalPodAutoscaler"} <= {document["kind"] for document in documents}
+    for document in documents:
+        kubernetes_validate.validate(document, "1.34", strict=True)
+
+
+def test_the_dashboard_and_the_autoscaler_read_metrics_that_exist(server):
+    httpx.post(f"{server.url}/detect", content=scenes.encoded(scenes.scene(0)[0]))
+    offered = set(re.findall(r"^rdet2_\w+", httpx.get(f"{server.url}/metrics").text, re.M))
+    for file in ("monitoring/dashboard.json", "kubernetes/rdet2.yaml"):
+        assert set() < set(re.findall(r"rdet2_\w+", (ROOT / "deploy" / file).read_text())) <= offered
+
+
+def assert_serves_without_torch(venv, model, command, **environment):
+    assert not list(venv.glob("lib/*/site-packages/torch"))
+    with serving(command=command, PYTHONPATH="", **environment) as server:
+        reply = httpx.post(
+            f"{server.url}/detect?threshold=0", content=scenes.encoded(scenes.scene(0)[0]), timeout=60
+        ).json()
+        assert reply["model"] == model
+        assert reply["detections"]
+        health = json.loads(instructions("cpu", "HEALTHCHECK")[0].partition("CMD")[2])
+        subprocess.run([venv / "bin" / health[0], *health[1:]], check=True, env={"RDET2_PORT": str(server.port)})
+
+
+@pytest.mark.slow
+def test_the_images_own_commands_install_and_serve_coco_offline(tmp_path):
+    for line in instructions("source", "COPY"):
+        for name in line.split()[:-1]:
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
+    for line in instructions("weights", "RUN"):
+        words = [
+            sys.executable if word == "python" else word for word in shlex.split(line.replace("/opt", str(tmp_path)))
+        ]
+        subprocess.run(words, cwd=tmp_path, check=True, env=os.environ | {"RDET2_CACHE": str(tmp_path / "baked")})
+
+    program, *arguments = json.loads(instructions("cpu", "ENTRYPOINT")[-1]) + json.loads(instructions("cpu", "CMD")[-1])
+    settings = dict(
+        pair.replace("/opt", str(tmp_path)).split("=") for pair in " ".join(instructions("cpu", "ENV")).split()
+    )
+    settings |= {"RDET2_CACHE": str(tmp_path / "cache"), "HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    assert_serves_without_torch(
+        tmp_path / "venv", "coco", [tmp_path / "venv" / "bin" / program, *arguments], **settings
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_serves_aquarium(tmp_path, source):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    pip, address = tmp_path / "venv" / "bin" / "pip", f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([pip, "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+        address = next(tmp_path.glob("*.whl")).as_uri()
+    subprocess.run([pip, "install", "--quiet", f"rdet2[cpu] @ {address}"], check=True)
+    assert_serves_without_torch(tmp_path / "venv", "aquarium", [pip.with_name("rdet2"), "serve", "aquarium"])
+
+    result = subprocess.run([pip.with_name("rdet2"), "train", ".", "--out", "run"], capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert "[train] extra" in line

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from accuracy import scores_over_http
+from harness import serving
+from rdet2.images import SUFFIXES, decode
+from rdet2_training.data.dataset import read_dataset
+
+pytestmark = pytest.mark.real_data
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "classes", "images", "problems"),
+    [
+        ("aquarium_yolo", "yolo", 7, [448, 127, 63], 2),
+        ("bccd_voc", "voc", 3, [205, 87, 72], 2),
+        ("coco_sample", "coco", 80, [48, 128], 0),
+    ],
+)
+def test_each_set_loads_as_downloaded(data, name, kind, classes, images, problems):
+    dataset = read_dataset(data / name)
+    assert (dataset.format, len(dataset.classes), len(dataset.problems)) == (kind, classes, problems)
+    assert [len(split) for split in dataset.splits.values()] == images
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "split", "ap", "ap50"),
+    [("aquarium", "aquarium_yolo", "test", 0.36, 0.68), ("coco", "coco_sample", "val", 0.437, 0.6)],
+)
+def test_the_built_in_models_keep_their_accuracy_through_http(data, model, name, split, ap, ap50):
+    with serving(model) as server:
+        scores = scores_over_http(server, read_dataset(data / name), split)
+    assert scores.ap >= ap
+    assert scores.ap50 >= ap50
+
+
+def test_every_ordinary_image_file_decodes(data):
+    files = [file for file in (data / "image_formats").rglob("*") if file.suffix in SUFFIXES]
+    assert len(files) > 60
+    assert [file.name for file in files if np.ptp(np.asarray(decode(file).image)) < 30] == []
+
+
+def test_one_photo_is_the_same_in_every_format_and_orientation(data):
+    def gaps(pattern):
+        first, *rest = (
+            np.asarray(decode(file, lambda _: (32, 32)).image, float) for file in sorted(data.glob(pattern))
+        )
+        return [np.abs(each - first).mean() for each in rest]
+
+    assert max(gaps("image_formats/exif/Landscape_*.jpg")) < 3
+    assert max(gaps("image_formats/other/hopper.*")) < 6

@@ -1,0 +1,70 @@
+"""Each torchvision importer, on weights that torchvision's own model has learnt from BCCD."""
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+
+import oracles
+from rdet2 import Detector
+from rdet2.images import decode
+from rdet2_export.bundling import export_bundle
+from rdet2_training.data.dataset import read_dataset
+from rdet2_training.importers.graft import import_model
+
+pytestmark = pytest.mark.real_data
+
+SIZE, STEPS = (256, 192), 40
+
+
+def resized(image):
+    return decode(image.path, lambda _: SIZE).image
+
+
+def trained(architecture, images):
+    torch.manual_seed(0)
+    quick = {"box_batch_size_per_image": 48, "rpn_post_nms_top_n_train": 200} if "rcnn" in architecture else {}
+    model = torchvision.models.get_model(
+        architecture, weights_backbone=None, num_classes=4, min_size=SIZE[1], max_size=SIZE[0], **quick
+    )
+    for name, parameter in model.named_parameters():
+        if name.endswith("bn3.weight"):  # residual blocks that start idle learn sooner
+            parameter.data.fill_(0.05)
+    optimiser = torch.optim.AdamW(model.parameters(), 2e-4, fused=True)
+    for image in images[:STEPS]:
+        boxes = torch.tensor(image.labels["box"].tolist()) * SIZE[0] / image.size[0]
+        target = {"boxes": boxes, "labels": torch.tensor(image.labels["class"].tolist()) + 1}
+        sum(model([torch.from_numpy(np.array(resized(image))).permute(2, 0, 1) / 255], [target]).values()).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return model
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        "fasterrcnn_resnet50_fpn",
+        "fasterrcnn_resnet50_fpn_v2",
+        "fasterrcnn_mobilenet_v3_large_fpn",
+        "retinanet_resnet50_fpn",
+        "retinanet_resnet50_fpn_v2",
+    ],
+)
+def test_detections_survive_import_and_export_score_for_score(data, architecture, tmp_path):
+    dataset = read_dataset(data / "bccd_voc")
+    model = trained(architecture, dataset.split("train"))
+    torch.save(model.state_dict(), tmp_path / "weights.pt")
+    size = f"model.input={{short_side: {SIZE[1]}, long_side: {SIZE[0]}}}"
+    import_model(str(tmp_path / "weights.pt"), tmp_path / "imported", settings=[size])
+    export_bundle(tmp_path / "imported", tmp_path / "bundle", ["cpu"])
+
+    detectors = (
+        Detector(tmp_path / "imported", backend="torch", device="cpu"),
+        Detector(tmp_path / "bundle", device="cpu"),
+    )
+    for image in map(resized, dataset.split("val")[:3]):
+        expected = oracles.torchvision_rows(model, image)
+        shares = [oracles.share_equal(expected, detector.detect(image, 0)) for detector in detectors]
+        print(architecture, len(expected), "detections; share equal after import and export:", shares)
+        assert len(expected) >= 10
+        assert min(shares) > 0.99

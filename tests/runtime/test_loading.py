@@ -1,0 +1,92 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import scenes
+from rdet2 import Detector, ImageError, Rdet2Error
+from rdet2.agreement import TOLERANCES, agreement
+from rdet2.backends import gpu
+from rdet2.backends.choice import gpu_count
+from rdet2.detections import Outputs
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(FIXTURES / "format-1" / "bundle", tmp_path / "bundle")
+
+
+def edit_manifest(folder, change):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "cpu.fp32.onnx", "manifest.json"])
+def test_a_damaged_file_is_refused_by_name(copy, name):
+    (copy / name).write_bytes((copy / name).read_bytes()[:-9])
+    with pytest.raises(Rdet2Error, match=f"{name} is .*damaged"):
+        Detector(copy)
+
+
+def test_a_newer_format_is_refused(copy):
+    edit_manifest(copy, lambda manifest: manifest.update(format_version=99))
+    with pytest.raises(Rdet2Error, match=r"format 99.*upgrade"):
+        Detector(copy)
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "torch"])
+def test_a_back_end_that_misses_the_probe_does_not_start(copy, backend):
+    edit_manifest(copy, lambda manifest: manifest.update(probe=[[row[0] + 2, *row[1:]] for row in manifest["probe"]]))
+    with pytest.raises(Rdet2Error, match="wrong answers"):
+        Detector(copy, backend=backend, device="cpu")
+
+
+@pytest.mark.skipif(gpu_count() > 0, reason="needs a machine with no GPU")
+@pytest.mark.parametrize("options", [{"device": "cuda"}, {"backend": "tensorrt"}])
+def test_asking_for_a_missing_gpu_fails_and_says_why(options):
+    with pytest.raises(Rdet2Error, match="no NVIDIA GPU"):
+        Detector("aquarium", **options)
+
+
+def test_many_images_come_back_in_order_past_a_bad_one(copy):
+    images = [scenes.scene(seed, (100 + seed, 96))[0] for seed in range(12)]
+    results = list(Detector(copy, concurrent=True).detect_many([*images[:5], b"junk", *images[5:]]))
+    assert isinstance(results.pop(5), ImageError)
+    assert [each.width for each in results] == [image.width for image in images]
+
+
+def test_agreement_needs_evidence_and_counts_both_misses_and_extras():
+    rows, tolerance = np.array([[0, 0, 9, 9, 0.75, 1], [20, 20, 40, 40, 0.25, 0]]), TOLERANCES["fp32"]
+    assert agreement(rows, rows[::-1], tolerance) == 1
+    assert agreement(rows, rows[:1], tolerance) == agreement(rows[:1], rows, tolerance) == 0.75
+    assert agreement(rows[:0], rows[:0], tolerance) == agreement(rows, rows * np.nan, tolerance) == 0
+
+
+def test_only_the_image_whose_nms_did_not_converge_is_rerun():
+    def outputs(count, value):
+        return Outputs(np.full((count, 2, 4), value), np.full((count, 2), value), np.zeros((count, 2)), np.ones(count))
+
+    run = gpu.exact(lambda _: [*outputs(4, 0.1), np.array([1, 0, 1, 0])], lambda batch: outputs(1, batch[0]))
+    assert run([0.7, 0.8, 0.9]).scores[:, 0].tolist() == [0.1, 0.8, 0.1]
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_serving_loads_no_torch_and_starts_no_telemetry(tmp_path, backend):
+    """Both runtimes write an identifier to the home folder when their telemetry starts."""
+    script = (
+        f"import rdet2, rdet2_service.app, sys; rdet2.Detector('aquarium', backend='{backend}'); print(*sys.modules)"
+    )
+    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    modules = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True
+    )
+    assert {"torch", "onnx", "openvino_telemetry.main"}.isdisjoint(modules.stdout.split())
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,86 @@
+"""Models small enough for tests, and ways to run and compare them."""
+
+import subprocess
+
+import numpy as np
+import torch
+
+from harness import RDET2
+from rdet2.schema import Category
+from rdet2_training import presets
+from rdet2_training.checkpoint import Checkpoint, save_checkpoint
+from rdet2_training.config import DetrConfig, RetinaNetConfig
+from rdet2_training.models.build import build_model
+from rdet2_training.recipe import Recipe
+
+INPUT = "model.input={short_side: 96, long_side: 128}"
+TWO_STAGE = [
+    INPUT,
+    "model.backbone={name: test_resnet, strides: [8, 16]}",
+    "model.pyramid.channels=32",
+    "model.proposals.anchor_sizes=[[28], [44]]",
+    "model.proposals.count=32",
+    "model.proposals.train_candidates=100",
+    "model.proposals.train_count=64",
+    "model.rois.size=5",
+    "model.rois.width=64",
+    "model.rois.samples=32",
+    "model.tree.router_width=16",
+    "train.pretrained=false",
+    "train.frozen_stride=0",
+    "train.backbone_rate=1",
+    "train.learning_rate=0.004",
+    "train.augment.scale=[0.8, 1.2]",
+]
+SET = [word for setting in TWO_STAGE for word in ("--set", setting)]
+FAMILIES = ("two-stage", "retinanet", "detr")
+
+
+def recipe(family="two-stage", *settings):
+    if family == "two-stage":
+        return presets.SMALL.with_settings([*TWO_STAGE, *settings])
+    if family == "retinanet":
+        model, own = RetinaNetConfig(), ["model.pyramid.channels=32", "model.dense.group_norm=true"]
+    else:
+        sizes = "{width: 32, heads: 2, hidden_width: 64, encoder_layers: 1, decoder_layers: 2, queries: 12}"
+        model, own = DetrConfig(), [f"model.transformer={sizes}"]
+    common = [INPUT, "model.backbone.name=test_resnet", "train.pretrained=false", "train.frozen_stride=0"]
+    return Recipe(model=model).with_settings([*common, *own, *settings])
+
+
+@torch.no_grad()
+def shake(model, seed=0):
+    """Moves every weight off its tidy start: equal leaves, unit masks and idle norms would hide mistakes."""
+    torch.manual_seed(seed)
+    for name, tensor in model.state_dict().items():
+        if name.endswith("running_var"):
+            tensor.uniform_(0.5, 1.5)
+        elif tensor.is_floating_point():
+            tensor += torch.randn_like(tensor) * (0.5 / tensor[0].numel() ** 0.5 if tensor.ndim > 1 else 0.1)
+    return model.eval()
+
+
+def model(family="two-stage", *settings, classes=3):
+    torch.manual_seed(0)
+    return shake(build_model(recipe(family, *settings).model, classes))
+
+
+def checkpoint(folder, family="two-stage", *settings, classes=3):
+    names = tuple(Category(id=index, name=f"class {index}") for index in range(classes))
+    built = model(family, *settings, classes=classes)
+    save_checkpoint(folder, Checkpoint(model=built.config, classes=names), built)
+    return folder
+
+
+def rdet2(*arguments, check=True, **options):
+    """The command, in a process of its own."""
+    result = subprocess.run([*RDET2, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+def assert_same(actual, expected, pixels=0.05):
+    """Two lists of detections, as `/detect` returns them."""
+    assert [each["label"] for each in actual] == [each["label"] for each in expected]
+    for key, tolerance in (("box", pixels), ("score", 1e-3)):
+        np.testing.assert_allclose([each[key] for each in actual], [each[key] for each in expected], atol=tolerance)

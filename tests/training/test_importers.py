@@ -1,0 +1,115 @@
+"""Imports against the libraries that they come from. `tests/real_data` repeats this on trained weights."""
+
+import io
+
+import pytest
+import torch
+import torchvision
+from PIL import Image
+from torchvision.models._api import WeightsEnum
+
+import oracles
+import tiny
+from rdet2 import Detector, Rdet2Error, sources
+from rdet2_export.probes import probe_image
+from rdet2_training.checkpoint import Checkpoint
+from rdet2_training.importers.graft import import_model
+from rdet2_training.importers.torchvision_models import ARCHITECTURES
+
+IMAGE = Image.open(io.BytesIO(probe_image((224, 160), 0)))  # 7×5 cells: odd, so torchvision's top level has odd strides
+SIZE = "model.input={short_side: 160, long_side: 224}"
+
+
+@torch.no_grad()
+def torchvision_model(architecture, classes=4):
+    """Random weights, with norms fitted to the image so that the scores spread."""
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(
+        architecture, weights_backbone=None, num_classes=classes, min_size=160, max_size=224
+    )
+    for name, parameter in model.named_parameters():
+        if name.endswith("bn3.weight"):
+            parameter.fill_(0.2)
+        elif name.endswith("bias"):
+            parameter.normal_(-2.5 if "classification_head.cls" in name else 0, 0.1)
+        elif name.endswith(("cls_logits.weight", "cls_score.weight")):
+            parameter.mul_(3)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+    model.backbone(torch.randn(2, 3, 160, 224))
+    return model.eval()
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_torchvision_state_dict_gives_torchvisions_detections(architecture, tmp_path):
+    model = torchvision_model(architecture)
+    torch.save({"model": model.state_dict(), "epoch": 3}, tmp_path / "weights.pth")
+    told = architecture if "320" in architecture else None  # its weights look like those of its larger twin
+    checkpoint = import_model(str(tmp_path / "weights.pth"), tmp_path / "out", told, settings=[SIZE])
+    assert checkpoint.model.tree.variant != "plain"
+    expected = oracles.torchvision_rows(model, IMAGE)
+    assert len(expected) > 10
+    assert (
+        oracles.share_equal(expected, Detector(tmp_path / "out", backend="torch", device="cpu").detect(IMAGE, 0)) > 0.98
+    )
+
+
+def test_coco_frcnn_is_torchvisions_v2_weights_with_cocos_classes(monkeypatch, tmp_path):
+    """The download alone is stood in for."""
+    asked, weights = [], torchvision_model("fasterrcnn_resnet50_fpn_v2", 91).state_dict()
+    monkeypatch.setenv("RDET2_CACHE", str(tmp_path))
+    monkeypatch.setattr(
+        WeightsEnum, "get_state_dict", lambda self, **options: asked.append((self.url, options)) or weights
+    )
+    classes = Checkpoint.read(sources.locate("coco-frcnn")).classes
+    assert (len(classes), classes[15].id, classes[15].name) == (80, 17, "cat")
+    ((url, options),) = asked
+    assert "fasterrcnn_resnet50_fpn_v2_coco" in url
+    assert options["weights_only"]
+
+
+@pytest.mark.parametrize("own_resnet", [False, True], ids=["timm backbone", "transformers backbone"])
+def test_a_detr_folder_gives_transformers_detections(tmp_path, own_resnet):
+    import transformers
+
+    if own_resnet:
+        sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+        backbone = transformers.ResNetConfig(layer_type="basic", out_features=["stage4"], **sizes)
+    else:
+        backbone = transformers.TimmBackboneConfig(backbone="resnet18", out_indices=[4])
+    sizes = {"d_model": 32, "encoder_layers": 2, "decoder_layers": 2, "num_queries": 20}
+    config = transformers.DetrConfig(backbone_config=backbone, id2label={0: "cat", 1: "dog", 2: "yak"}, **sizes)
+    model = tiny.shake(transformers.DetrForObjectDetection(config))
+    model.save_pretrained(tmp_path / "detr")
+    transformers.DetrImageProcessor(size={"shortest_edge": 160, "longest_edge": 224}).save_pretrained(tmp_path / "detr")
+
+    import_model(str(tmp_path / "detr"), tmp_path / "out")
+    found = Detector(tmp_path / "out", backend="torch", device="cpu").detect(IMAGE, 0)
+    assert set(found.labels) <= {"cat", "dog", "yak"}
+    assert oracles.share_equal(oracles.transformers_rows(model, IMAGE), found) > 0.999
+
+
+def test_class_names_come_from_the_command_line(tmp_path):
+    torch.save(torchvision_model("fasterrcnn_mobilenet_v3_large_fpn").state_dict(), tmp_path / "weights.pt")
+    tiny.rdet2(
+        "import", tmp_path / "weights.pt", "--out", tmp_path / "out", "--classes", "red cell, white cell,platelet"
+    )
+    classes = Checkpoint.read(tmp_path / "out").classes
+    assert [(each.id, each.name) for each in classes] == [(1, "red cell"), (2, "white cell"), (3, "platelet")]
+    assert "leaves are equal" in (tmp_path / "out" / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: torchvision.models.resnet18().state_dict(), "first key that does not fit is conv1.weight"),
+        (lambda: {"backbone.body.conv1.weight": torch.zeros(3)}, r"backbone.body.conv1.weight: its shape is \(3,\)"),
+        (lambda: torch.nn.Linear(1, 1), "not a file of plain tensors"),  # a pickled object is never run
+    ],
+)
+def test_an_unknown_file_is_refused_by_its_first_misfit(tmp_path, content, cause):
+    torch.save(content(), tmp_path / "weights.pt")
+    with pytest.raises(Rdet2Error, match=cause):
+        import_model(str(tmp_path / "weights.pt"), tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,188 @@
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from accelerate import Accelerator
+from rich.console import Console
+from safetensors.torch import load_file
+
+import scenes
+import tiny
+from harness import RDET2
+from rdet2 import Rdet2Error
+from rdet2_training.checkpoint import load_checkpoint
+from rdet2_training.data.batches import Batches
+from rdet2_training.data.dataset import read_dataset
+from rdet2_training.importers.adoption import plain
+from rdet2_training.loop.learner import Learner
+from rdet2_training.loop.start import choose_recipe, start
+from rdet2_training.models.base import IGNORED, PADDING, DetectionModel, Targets
+from rdet2_training.models.build import build_model
+from rdet2_training.models.sampling import match
+from rdet2_training.transfer import transfer
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return scenes.write_yolo(tmp_path_factory.mktemp("yolo"), train=24, val=4)
+
+
+def learner_and_batch(data, recipe, model=None):
+    torch.manual_seed(0)
+    learner = Learner(model or build_model(recipe.model, 3), recipe.train, 40, Accelerator(cpu=True))
+    return learner, Batches(read_dataset(data).split("train"), recipe)[0]
+
+
+def train(data, out, init, *settings):
+    recipe, init = choose_recipe(out, None, str(init), settings, resume=False)
+    start(read_dataset(data), out, recipe, init, False, Console(quiet=True))
+    return load_file(out / "last" / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        *(("two-stage", [f"model.tree.variant={variant}"]) for variant in ("plain", "B", "M", "T", "Lite")),
+        (
+            "two-stage",
+            ["model.rois.trunk=4conv1fc", "model.rois.box_loss=smooth_l1", "model.rois.class_specific_boxes=true"],
+        ),
+        ("retinanet", []),
+        ("detr", []),
+    ],
+)
+def test_the_loss_falls_and_every_weight_learns(data, family, settings):
+    learner, batch = learner_and_batch(data, tiny.recipe(family, *settings, "train.weight_decay=0"))
+    before = {name: tensor.clone() for name, tensor in learner.model.named_parameters()}
+    losses = [sum(learner.learn(batch, step).values()) for step in range(30)]
+    assert losses[-1] < 0.75 * losses[0]
+    idle = [name for name, tensor in learner.model.named_parameters() if torch.equal(tensor, before[name])]
+    assert [name for name in idle if not name.startswith("decoder.0.own")] == []  # it attends over zeros
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_fine_tuning_moves_grafted_leaves_apart(data, family):
+    recipe, classes = tiny.recipe(family), read_dataset(data).classes
+    model = build_model(recipe.model, 3)
+    transfer(build_model(plain(recipe.model), 3), classes, model, classes)
+    leaves = [model.head.class_rows()[0], model.head.box_rows()[0]]
+    assert all(torch.equal(*pair) for pair in leaves)
+    learner, batch = learner_and_batch(data, recipe, model)
+    for step in range(5):
+        learner.learn(batch, step)
+    assert all((left - right).abs().max() > 1e-4 for left, right in leaves)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("kind", [PADDING, IGNORED], ids=["no boxes", "crowds only"])
+def test_a_batch_with_no_objects_gives_every_weight_a_finite_gradient(data, family, kind):
+    """DDP needs a gradient for every weight on every step."""
+    learner, batch = learner_and_batch(data, tiny.recipe(family))
+    targets = Targets(batch.targets.boxes * (kind == IGNORED), torch.full_like(batch.targets.classes, kind))
+    loss = sum(learner.objective(batch.inputs, batch.sizes, targets, batch.seeds).values())
+    loss.backward()
+    assert math.isfinite(loss.item())
+    assert all(parameter.grad.isfinite().all() for parameter in learner.model.parameters())
+
+
+def test_a_crowd_is_not_taught_as_background():
+    targets = Targets(torch.tensor([[[0.0, 0, 100, 100], [200, 0, 220, 20]]]), torch.tensor([[IGNORED, 0]]))
+    candidates = torch.tensor([[[10.0, 10, 30, 30], [200, 0, 220, 21], [300, 0, 320, 20]]])
+    matches = match(candidates, targets, 0.5, 0.5, rescue=False)
+    assert (matches.positive.tolist(), matches.negative.tolist()) == ([[False, True, False]], [[False, False, True]])
+
+
+def test_a_loss_that_is_not_finite_stops_with_the_images_names(data):
+    learner, batch = learner_and_batch(data, tiny.recipe())
+    learner.model.head.class_leaves.bias.data[0] = math.nan
+    with pytest.raises(Rdet2Error, match=batch.files[0].name):
+        learner.learn(batch, 0)
+
+
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(data, tmp_path):
+    arguments = ["train", data, "--epochs", 5, *tiny.SET, "--out"]
+    tiny.rdet2(*arguments, tmp_path / "whole")
+    with subprocess.Popen([*RDET2, *map(str, arguments), tmp_path / "broken"], stderr=subprocess.DEVNULL) as process:
+        while not (tmp_path / "broken" / "resume.safetensors").exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    assert load_checkpoint(tmp_path / "broken" / "last")[0].training.epoch < 5
+    tiny.rdet2("train", data, "--out", tmp_path / "broken", "--resume")
+
+    whole, resumed = ((tmp_path / name / "last" / "model.safetensors").read_bytes() for name in ("whole", "broken"))
+    assert whole == resumed
+    epochs = [json.loads(line)["epoch"] for line in (tmp_path / "broken" / "metrics.jsonl").read_text().splitlines()]
+    assert epochs == [1, 2, 3, 4, 5]
+
+
+def test_a_run_holds_checkpoints_and_logs_and_is_never_overwritten(run):
+    files = {str(path.relative_to(run)) for path in run.rglob("*.*") if "tfevents" not in path.name}
+    checkpoints = {
+        f"{folder}/{file}" for folder in ("best", "last") for file in ("config.json", "model.safetensors", "README.md")
+    }
+    assert files == {"run.json", "metrics.jsonl", "resume.safetensors", *checkpoints}
+    assert list(run.glob("tensorboard/*tfevents*"))
+    with pytest.raises(Rdet2Error, match="--resume"):
+        choose_recipe(run, None, None, [], resume=False)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_frozen_trunk_encodes_each_view_once_and_the_cache_changes_nothing(data, tmp_path, family, monkeypatch):
+    source, settings = tiny.checkpoint(tmp_path / "source", family), ["train.epochs=3", "train.freeze_trunk=true"]
+    uncached = train(data, tmp_path / "uncached", source, *settings, "train.cache_gb=0")
+    calls, encode = [], DetectionModel.encode
+    monkeypatch.setattr(DetectionModel, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
+    cached = train(data, tmp_path / "cached", source, *settings)
+    assert 24 + 4 <= len(calls) <= 2 * 24 + 4
+    torch.testing.assert_close(cached, uncached, atol=0, rtol=0)
+    original = load_file(source / "model.safetensors")
+    assert all(torch.equal(cached[name], original[name]) for name in original if name.startswith("backbone."))
+
+
+def test_aquarium_can_start_a_run_with_other_classes(data, tmp_path):
+    train(data, tmp_path, "aquarium", "train.epochs=1", tiny.INPUT)
+    checkpoint, _ = load_checkpoint(tmp_path / "best")
+    assert [category.name for category in checkpoint.classes] == list(scenes.COLOURS)
+    assert "aquarium" in (tmp_path / "best" / "README.md").read_text()
+
+
+@pytest.mark.slow
+def test_two_processes_learn_what_one_does_on_the_same_batches(tmp_path):
+    data = scenes.write_yolo(tmp_path / "data", train=8, val=2)
+    for labels in sorted(data.glob("train/labels/*"))[:5]:  # so that a process gets batches with no boxes
+        labels.write_text("")
+    # Batch norm would see half of each batch, so it is frozen or left out.
+    settings = [
+        "train.frozen_norms=true",
+        "model.pyramid.batch_norm=false",
+        "model.proposals.batch_norm=false",
+        "train.augment.mosaic=0",
+    ]
+    arguments = [
+        "train",
+        data,
+        "--epochs",
+        2,
+        *tiny.SET,
+        *(word for each in settings for word in ("--set", each)),
+        "--out",
+    ]
+    tiny.rdet2(*arguments, tmp_path / "one")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "rdet2_cli"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run([*torchrun, *map(str, arguments), tmp_path / "two"], check=True, env=environment)
+
+    one, two = (load_file(tmp_path / name / "last" / "model.safetensors") for name in ("one", "two"))
+    gaps = torch.cat([(one[name] - two[name]).abs().flatten() for name in one])
+    assert gaps.mean() < 1e-5  # each step moves a weight by about 1e-3
+    first, second = (
+        [json.loads(line)["loss"] for line in (tmp_path / name / "metrics.jsonl").read_text().splitlines()]
+        for name in ("one", "two")
+    )
+    assert first == pytest.approx(second, rel=1e-3)
