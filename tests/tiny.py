@@ -40,7 +40,7 @@ def recipe(family="two-stage", *settings):
     if family == "two-stage":
         return presets.SMALL.with_settings([*TWO_STAGE, *settings])
     if family == "retinanet":
-        model, own = RetinaNetConfig(), ["model.pyramid.channels=32", "model.dense.group_norm=true"]
+        model, own = RetinaNetConfig(), ["model.pyramid.channels=64", "model.dense.group_norm=true"]
     else:
         sizes = "{width: 32, heads: 2, hidden_width: 64, encoder_layers: 1, decoder_layers: 2, queries: 12}"
         model, own = DetrConfig(), [f"model.transformer={sizes}"]

@@ -5,6 +5,7 @@ so a graph reads the checkpoint's own weights file, and the runtime evaluates th
 """
 
 import copy
+from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import torch
@@ -82,18 +83,25 @@ class FusedLeaves:
 def _without_batch_norm(module: Module) -> Module:
     """A norm that is declared right after a convolution reads its output; the parity gate would catch an exception."""
     children = {name: None if child is None else _without_batch_norm(child) for name, child in module._modules.items()}
-    names = list(children)
-    for before, after in zip(names, names[1:], strict=False):  # noqa: RUF007
-        conv, norm = children[before], cast(Any, children[after])
-        if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and conv.out_channels == norm.num_features:
-            gain = norm.weight / (cast(Tensor, norm.running_var) + norm.eps).sqrt()
-            offset = (
-                -cast(Tensor, norm.running_mean) if conv.bias is None else conv.bias - cast(Tensor, norm.running_mean)
-            )
-            weights = {"weight": conv.weight * gain.reshape(-1, 1, 1, 1), "bias": norm.bias + offset * gain}
-            children[before] = _replaced(conv, _parameters=weights)
+    for before, after in pairwise(list(children)):
+        layer, norm = children[before], children[after]
+        if layer is not None and isinstance(norm, nn.BatchNorm2d) and (joined := _joined(layer, norm)) is not None:
+            children[before] = joined
             children[after] = getattr(norm, "act", nn.Identity())  # timm's norms may hold their activation
     return _replaced(module, _modules=children)
+
+
+def _joined(layer: nn.Module, norm: Any) -> nn.Module | None:
+    """A convolution, or a stack that ends in one, with the norm's affine map folded in."""
+    if isinstance(layer, nn.Sequential) and len(layer) and (last := _joined(layer[-1], norm)) is not None:
+        return _replaced(layer, _modules=layer._modules | {list(layer._modules)[-1]: last})
+    if not isinstance(layer, nn.Conv2d) or layer.out_channels != norm.num_features:
+        return None
+    gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+    offset = -norm.running_mean if layer.bias is None else layer.bias - norm.running_mean
+    return _replaced(
+        layer, _parameters={"weight": layer.weight * gain.reshape(-1, 1, 1, 1), "bias": norm.bias + offset * gain}
+    )
 
 
 def _cast(module: Module, dtype: torch.dtype) -> Module:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset19
 from torch import Tensor
 
 from rdet2_training.models import boxes as geometry
@@ -38,6 +38,7 @@ def _nms_shape(boxes: Tensor, by_group: Tensor, iou: float, limit: int) -> Tenso
 
 def _nms_in_onnx(boxes: Any, by_group: Any, iou: float, limit: int) -> Any:
     """The list of survivors has no fixed length, so it is scattered back at once."""
+    op: Any = opset19
     limits = op.Constant(value_ints=[limit]), op.Constant(value_floats=[iou]), op.Constant(value_floats=[0.0])
     selected = op.NonMaxSuppression(boxes, by_group, *limits)  # [any, 3] as row, group, box
     places = op.Gather(selected, op.Constant(value_ints=[0, 2]), axis=1)

@@ -65,7 +65,9 @@ class QuantisedConvolution(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = _through_int8(maps, torch.tensor(self.scale, dtype=maps.dtype))
-        return self.conv._conv_forward(maps, _through_int8(self.conv.weight, _weight_steps(self.conv)), self.conv.bias)
+        weight = _through_int8(self.conv.weight, _weight_steps(self.conv))
+        result: Tensor = self.conv._conv_forward(maps, weight, self.conv.bias)
+        return result
 
 
 def _through_int8(values: Tensor, step: Tensor) -> Tensor:

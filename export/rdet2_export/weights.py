@@ -38,7 +38,7 @@ def _ranges(weights: Path) -> dict[bytes, tuple[int, int, int]]:
     """Each float tensor's ONNX type, offset and length, by the digest of its values."""
     content = memoryview(weights.read_bytes())
     body = 8 + int.from_bytes(content[:8], "little")
-    ranges = {}
+    ranges: dict[bytes, tuple[int, int, int]] = {}
     for entry in json.loads(bytes(content[8:body])).values():
         if kind := TYPES.get(entry.get("dtype")):
             start, end = (body + offset for offset in entry["data_offsets"])

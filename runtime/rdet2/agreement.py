@@ -29,7 +29,7 @@ TOLERANCES = {
 def rows(outputs: Outputs, image: int) -> NDArray[np.float64]:
     """One image's rows before the score floor: [N, 6] as x1, y1, x2, y2, score, class."""
     table = np.column_stack([outputs.boxes[image], outputs.scores[image], outputs.classes[image]])
-    return table[table[:, 4] != 0].astype(np.float64)
+    return np.asarray(table[table[:, 4] != 0], np.float64)
 
 
 def agreement(expected: NDArray[np.float64], actual: NDArray[np.float64], tolerance: Tolerance) -> float:

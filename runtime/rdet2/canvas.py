@@ -58,7 +58,7 @@ class Preprocessing(Frozen):
         image, original_size, _ = decode(source, self.resized)
         width, height = next(size for size in self.canvases if image.width <= size[0] and image.height <= size[1])
         pixels = np.zeros((height, width, 3), np.uint8)
-        pixels[: image.height, : image.width] = image
+        pixels[: image.height, : image.width] = np.asarray(image)
         return Canvas(pixels, image.size, original_size)
 
 

@@ -9,10 +9,10 @@ from rdet2.schema import Category
 
 
 class DetectQuery(BaseModel):
-    threshold: float = Field(THRESHOLD, ge=0, le=1, description="0 returns all that the model keeps")
-    max_detections: int | None = Field(None, ge=0)
-    classes: str | None = Field(None, description="Class names, separated by commas")
-    model: str | None = Field(None, description="By default, the first one served")
+    threshold: float = Field(default=THRESHOLD, ge=0, le=1, description="0 returns all that the model keeps")
+    max_detections: int | None = Field(default=None, ge=0)
+    classes: str | None = Field(default=None, description="Class names, separated by commas")
+    model: str | None = Field(default=None, description="By default, the first one served")
 
     def class_names(self) -> list[str] | None:
         return [name.strip() for name in (self.classes or "").split(",") if name.strip()] or None

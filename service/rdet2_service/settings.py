@@ -19,7 +19,7 @@ class Settings(BaseSettings):
 
     models: Annotated[list[str], NoDecode, Field(min_length=1)] = [sources.DEFAULT]  # the first is the default
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
+    port: int = Field(default=8000, ge=0, le=65535)
     device: Device = "auto"
     backend: BackendName = "auto"
     max_batch: PositiveInt | None = None

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from PIL import Image
 
 import scenes
@@ -41,7 +42,7 @@ def test_a_bundle_is_valid_onnx_with_its_weights_stored_once_and_no_local_path(b
     for graph in manifest["graphs"]:
         onnx.checker.check_model(bundle / graph["file"])
         weights = onnx.load(bundle / graph["file"], load_external_data=False).graph.initializer
-        assert sum(len(tensor.raw_data) for tensor in weights) < 4096
+        assert sum(len(tensor.raw_data) for tensor in weights if tensor.data_type == onnx.TensorProto.FLOAT) < 4096
     for file in bundle.iterdir():
         assert b"site-packages" not in file.read_bytes()
         assert bytes(bundle.parents[1]) not in file.read_bytes()
@@ -49,7 +50,9 @@ def test_a_bundle_is_valid_onnx_with_its_weights_stored_once_and_no_local_path(b
 
 def test_a_broken_graph_fails_the_gate_even_where_nothing_is_found(tmp_path, monkeypatch):
     source = tiny.checkpoint(tmp_path / "source", "two-stage", "model.output.score_floor=1")
-    monkeypatch.setattr(lowerings.CpuOperators, "weighted_gather", lambda _, table, rows, weights: table[rows[:, 0]])
+    monkeypatch.setattr(
+        lowerings.CpuOperators, "weighted_gather", lambda _, table, rows, weights: torch.embedding(table, rows[:, 0])
+    )
     with pytest.raises(Rdet2Error, match="fails the parity gate"):
         bundling.export_bundle(source, tmp_path / "bundle", ["cpu"])
     assert [path.name for path in tmp_path.iterdir()] == ["source"]

@@ -19,7 +19,7 @@ def test_aquarium_is_small_and_stored_once():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["aquarium", "coco"])
 def test_the_shipped_graphs_are_not_stale(name, tmp_path):
-    """If this fails: python -m rdet2_export.builtin. Bytes are not compared, since each torch spells a graph its way."""
+    """If this fails: python -m rdet2_export.builtin. Bytes are not compared, since they vary with torch."""
     generate(name, tmp_path)
     fresh, shipped = Manifest.read(tmp_path), Manifest.read(sources.BUILTIN / name)
     assert shipped.exporter_version == EXPORTER_VERSION

@@ -56,7 +56,8 @@ def test_filters(server):
     scores = [each["score"] for each in everything]
     assert scores == sorted(scores, reverse=True)
     assert all(0 <= x1 < x2 <= 128 and 0 <= y1 < y2 <= 96 for x1, y1, x2, y2 in (each["box"] for each in everything))
-    assert detect(server) == [each for each in everything if each["score"] >= 0.5] != everything
+    assert detect(server) == [each for each in everything if each["score"] >= 0.5]
+    assert detect(server, threshold=(scores[1] + scores[2]) / 2) == everything[:2]
     assert detect(server, threshold=0, max_detections=1) == everything[:1]
     assert detect(server, threshold=0, classes="disc, wedge") == [
         each for each in everything if each["label"] != "block"

@@ -14,14 +14,14 @@ TopK = Annotated[int, Field(ge=1, le=3840)]  # the most that TensorRT's TopK tak
 
 class TreeConfig(Frozen):
     variant: Literal["plain", "B", "M", "T", "Lite"] = "M"
-    router_width: int = Field(256, ge=4)  # Lite takes a quarter of both widths
-    mask_width: int = Field(64, ge=4)
-    selective_weight: float = Field(0.5, ge=0, le=0.95)  # λ; nearer 1 the router gets no gradient
+    router_width: int = Field(default=256, ge=4)  # Lite takes a quarter of both widths
+    mask_width: int = Field(default=64, ge=4)
+    selective_weight: float = Field(default=0.5, ge=0, le=0.95)  # λ; nearer 1 the router gets no gradient
 
 
 class BackboneConfig(Frozen):
     name: str = "resnet50.a1_in1k"  # a timm model
-    strides: tuple[PositiveInt, ...] = Field((4, 8, 16, 32), min_length=1)  # the maps that feed the pyramid
+    strides: tuple[PositiveInt, ...] = Field(default=(4, 8, 16, 32), min_length=1)  # the maps that feed the pyramid
 
     @model_validator(mode="after")
     def _strides_form_a_pyramid(self) -> Self:
@@ -38,7 +38,7 @@ class PyramidConfig(Frozen):
 
 class AnchorConfig(Frozen):
     anchor_sizes: tuple[tuple[PositiveFloat, ...], ...] = ((32,), (64,), (128,), (256,), (512,))  # a row a level
-    anchor_ratios: tuple[PositiveFloat, ...] = Field((0.5, 1, 2), min_length=1)  # height / width
+    anchor_ratios: tuple[PositiveFloat, ...] = Field(default=(0.5, 1, 2), min_length=1)  # height / width
     anchor_style: Literal["centred", "torchvision"] = "centred"
 
     def check_levels(self, *counts: int) -> None:
@@ -73,7 +73,7 @@ class RoiConfig(Frozen):
     class_specific_boxes: bool = True
     box_loss: Literal["smooth_l1", "giou"] = "smooth_l1"
     box_loss_weight: PositiveFloat = 1
-    samples: int = Field(512, ge=4)  # RoIs an image, in training
+    samples: int = Field(default=512, ge=4)  # RoIs an image, in training
     positive_iou: Fraction = 0.5
 
 

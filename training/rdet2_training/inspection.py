@@ -53,7 +53,7 @@ def settings(name: str) -> dict[str, Any]:
 
 def flatten(fields: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """Nested fields under the dotted keys that `--set` takes."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in fields.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")

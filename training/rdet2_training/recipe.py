@@ -22,17 +22,17 @@ class AugmentConfig(Frozen):
 
 class TrainConfig(Frozen):
     epochs: PositiveInt = 30
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     batch_size: PositiveInt = 4  # over all processes
     learning_rate: PositiveFloat = 1e-3  # AdamW; warms up, then falls along a cosine
     backbone_rate: Fraction = 0.4  # multiplies that rate for the backbone
     head_rate: PositiveFloat = 1  # and for the tree head
-    weight_decay: float = Field(0.05, ge=0)
+    weight_decay: float = Field(default=0.05, ge=0)
     pretrained: bool = True  # start the backbone from its ImageNet weights
-    frozen_stride: int = Field(4, ge=0)  # backbone stages up to this stride stay as they are
+    frozen_stride: int = Field(default=4, ge=0)  # backbone stages up to this stride stay as they are
     frozen_norms: bool = False  # the backbone's batch norms keep their statistics
     freeze_trunk: bool = False  # the backbone, and DETR's encoder. Their features are cached, so only flips augment
-    cache_gb: float = Field(4, ge=0)  # for those features; what does not fit is computed again
+    cache_gb: float = Field(default=4, ge=0)  # for those features; what does not fit is computed again
     augment: AugmentConfig = AugmentConfig()
     eval_every: PositiveInt = 1  # epochs
     workers: Annotated[int, Field(ge=0)] | None = None  # loader processes; by default none on a CPU, up to 8 for a GPU

@@ -45,7 +45,7 @@ class Buffer:
     def __init__(self, dtype: type, shape: Shape) -> None:
         size = np.dtype(dtype).itemsize * math.prod(shape)
         self.host, self.device = int(checked(runtime.cudaMallocHost(size))), allocate(size)
-        self._values: NDArray[Any] = np.frombuffer((ctypes.c_byte * size).from_address(self.host), dtype)
+        self._values: NDArray[Any] = np.ctypeslib.as_array((ctypes.c_byte * size).from_address(self.host)).view(dtype)
         self._values[:] = 1  # spare slots must hold a valid size
 
     def view(self, shape: Shape) -> NDArray[Any]:

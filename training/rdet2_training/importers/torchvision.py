@@ -105,7 +105,7 @@ def _convert(tensors: dict[str, Tensor], architecture: str, classes: Sequence[st
             shifts = tensors.get(deltas[name.rpartition(".")[2]], tensor)
             return torch.cat([tensor[:, None], shifts.unflatten(0, (-1, 4))], 1).flatten(0, 1)
         if name in ("head.trunk.0.weight", "head.trunk.1.weight"):  # our RoI features are channels-last
-            return tensor.unflatten(1, (-1, 7 * 7)).transpose(1, 2).flatten(1)
+            return torch.unflatten(tensor, 1, (-1, 7 * 7)).transpose(1, 2).flatten(1)
         if two_stage and "_leaves." in name:  # their background is first, and has a box; ours is last, and has none
             return tensor.roll(-1, 0) if "class_" in name else tensor[4:]
         return tensor

@@ -1,6 +1,7 @@
 """Backbones from timm, and the one of torchvision's that imports need."""
 
 import logging
+from typing import Any
 
 import timm
 from torch import Tensor, nn
@@ -35,8 +36,8 @@ def create_backbone(config: BackboneConfig, pretrained: bool) -> tuple[nn.Module
         return TorchvisionMobileNet(), [160, 960]
     if not timm.is_model(config.name):
         raise Rdet2Error(f"timm has no model {config.name!r}; try resnet18.a1_in1k")
-    stages = timm.create_model(config.name, features_only=True).feature_info
-    available = [stage["reduction"] for stage in stages]  # type: ignore[union-attr]
+    stages: Any = timm.create_model(config.name, features_only=True).feature_info
+    available = [stage["reduction"] for stage in stages]
     if not set(config.strides) <= set(available):
         raise Rdet2Error(f"{config.name} has maps at strides {available}; set model.backbone.strides among them")
     indices = [available.index(stride) for stride in config.strides]
@@ -47,7 +48,7 @@ def create_backbone(config: BackboneConfig, pretrained: bool) -> tuple[nn.Module
             f"cannot fetch the ImageNet weights of {config.name} ({type(error).__name__}): "
             "check the network, or start from --init aquarium, which needs none"
         ) from error
-    return backbone, [stages[index]["num_chs"] for index in indices]  # type: ignore[index]
+    return backbone, [stages[index]["num_chs"] for index in indices]
 
 
 def early_stages(backbone: nn.Module, stride: int) -> list[nn.Module]:

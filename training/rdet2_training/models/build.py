@@ -18,4 +18,4 @@ def build_model(config: ModelConfig, classes: int, pretrained: bool = False) -> 
         model = RetinaNet(config, classes, pretrained)
     else:
         model = Detr(config, classes, pretrained)
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return model.to(memory_format=torch.channels_last)

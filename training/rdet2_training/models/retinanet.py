@@ -74,5 +74,5 @@ def _tower(width: int, group_norm: bool) -> nn.Module:
     tower = nn.Sequential()
     for _ in range(4):
         tower.append(nn.Conv2d(width, width, 3, padding=1, bias=not group_norm))
-        tower.extend([nn.GroupNorm(32, width), nn.ReLU()] if group_norm else [nn.ReLU()])  # type: ignore[arg-type]
+        tower.extend([nn.GroupNorm(32, width), nn.ReLU()] if group_norm else [nn.ReLU()])
     return tower

@@ -50,8 +50,8 @@ class Masks(nn.Module):
     def forward(self, features: Tensor, valid: Tensor) -> Tensor:
         shares = valid.float() / valid.float().sum(1, keepdim=True).clamp(min=1)  # [B, N]
         mean = shares[:, None].to(features.dtype) @ features  # [B, 1, inputs]
-        masks: Tensor = 2 * self.gate(self.encoder(mean)).sigmoid()
-        return masks.unflatten(2, (self.leaves, -1))  # [B, 1, J, F]
+        masks = 2 * self.gate(self.encoder(mean)).sigmoid()
+        return torch.unflatten(masks, 2, (self.leaves, -1))  # [B, 1, J, F]
 
 
 class Leaves(nn.Linear):
