@@ -17,9 +17,10 @@ def info(
 
     with needs_extra("train", "inspecting a model"):
         from rdet2_training import inspection
+        from rdet2_training.recipe import flatten
 
     facts = inspection.settings(name) if settings else inspection.describe(name)
     if as_json:
         print(json.dumps(facts))
     else:
-        print_table([name, ""], inspection.flatten(facts).items())
+        print_table([name, ""], flatten(facts).items())

@@ -147,6 +147,7 @@ FAULTS = {  # format, change, the file blamed, the cause, images left in train
     "broken xml": ("voc", rewrite(XML, lambda text: text[:-5]), XML, "not valid XML", 2),
     "other shape": ("voc", rewrite(XML, lambda text: text.replace(">128<", ">500<")), XML, "labelled at 500×96", 2),
     "no image": ("coco", lambda root: (root / "train/train0.png").unlink(), COCO, "train0.png not found", 2),
+    "namesake in val": ("coco", move(("train/train0.png", "val/train0.png")), COCO, "train0.png not found", 2),
     "no category": ("coco", edit_json(lambda d: d["annotations"][0].update(category_id=5)), COCO, "annotation 0", 3),
 }
 

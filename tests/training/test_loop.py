@@ -129,6 +129,8 @@ def test_a_run_holds_checkpoints_and_logs_and_is_never_overwritten(run):
     assert list(run.glob("tensorboard/*tfevents*"))
     with pytest.raises(Rdet2Error, match="--resume"):
         choose_recipe(run, None, None, [], resume=False)
+    with pytest.raises(Rdet2Error, match=r"cannot change train\.frozen_stride"):
+        choose_recipe(run, None, None, ["train.epochs=99", "train.frozen_stride=8"], resume=True)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

@@ -1,6 +1,5 @@
 """What `rdet2 info` says of a model or a preset."""
 
-import json
 from typing import Any
 
 import torch
@@ -49,17 +48,6 @@ def settings(name: str) -> dict[str, Any]:
     """What `train --preset NAME` or `train --init NAME` would start from."""
     checkpoint = _checkpoint(name)
     return (presets.fine_tuning(checkpoint.model) if checkpoint else presets.preset(name)).model_dump()
-
-
-def flatten(fields: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    """Nested fields under the dotted keys that `--set` takes."""
-    flat: dict[str, str] = {}
-    for key, value in fields.items():
-        if isinstance(value, dict):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return flat
 
 
 def _checkpoint(name: str) -> Checkpoint | None:

@@ -1,7 +1,8 @@
 """How a model is trained, and `--set`."""
 
+import json
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
@@ -63,3 +64,14 @@ class Recipe(Frozen):
             return self.model_validate(fields)
         except ValidationError as error:
             raise Rdet2Error(f"bad setting {first_fault(error)}") from error
+
+
+def flatten(fields: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """Nested fields under the dotted keys that `--set` takes."""
+    flat: dict[str, str] = {}
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return flat

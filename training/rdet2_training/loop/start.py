@@ -15,8 +15,12 @@ from rdet2_training.loop.run import STATE, Plan, Run
 from rdet2_training.loop.train import train
 from rdet2_training.models.base import DetectionModel
 from rdet2_training.models.build import build_model
-from rdet2_training.recipe import Recipe
+from rdet2_training.recipe import Recipe, flatten
 from rdet2_training.transfer import transfer
+
+FREE_ON_RESUME = {
+    f"train.{key}" for key in ("epochs", "batch_size", "learning_rate", "eval_every", "workers", "cache_gb")
+}
 
 
 def choose_recipe(
@@ -26,8 +30,14 @@ def choose_recipe(
     if resume:
         plan = Run(out).plan()
         recipe = plan.recipe.with_settings(settings)
-        if recipe.model != plan.recipe.model or (preset and presets.preset(preset).with_settings(settings) != recipe):
-            raise Rdet2Error(f"--resume keeps the model of {out}: leave out --preset and model settings")
+        before, after = (flatten(each.model_dump()) for each in (plan.recipe, recipe))
+        changed = [key for key in before if before[key] != after.get(key) and key not in FREE_ON_RESUME]
+        changed += (
+            ["--preset"] if preset and presets.preset(preset).with_settings(settings).model != recipe.model else []
+        )
+        changed += ["--init"] if init and init != plan.init else []
+        if changed:
+            raise Rdet2Error(f"--resume cannot change {changed[0]}: leave it out, or start a new run with --init {out}")
         return recipe, plan.init
     if atomic.is_occupied(out):
         raise Rdet2Error(f"{out} is not empty: add --resume to continue that run, or choose another --out")
