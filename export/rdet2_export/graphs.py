@@ -61,7 +61,7 @@ def trace(model: DetectionModel, target: Target, precision: Precision, scales: S
 
 def _fold_small_constants(model: Any) -> None:
     """TensorRT needs axes and sizes as literals. Whatever reads a weight is left for the runtime to fold."""
-    weights = set(model.graph.initializers.values())
+    weights = {value for name, value in model.graph.initializers.items() if name.startswith("model.")}
     optimizer.fold_constants(model, should_fold=lambda node: False if weights.intersection(node.inputs) else None)
     optimizer.remove_unused_nodes(model)
 

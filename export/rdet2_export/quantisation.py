@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,15 @@ MOST_IMAGES = 64
 MOST_NOISE = 0.04  # a layer whose output int8 would change by more than this share stays in fp16
 NARROWEST = 32  # channels; narrower and grouped convolutions gain nothing from int8 cores
 
-Scales = dict[str, float]  # the step of each quantised layer's input, by its name in the folded model
+
+class Steps(NamedTuple):
+    """What one int8 level is worth. TensorRT needs these as literals."""
+
+    inputs: float
+    weights: list[float]  # for each output channel
+
+
+Scales = dict[str, Steps]  # by the layer's name in the folded model
 
 
 def hold_out(images: Sequence[Path], check_images: Sequence[Path]) -> tuple[list[Path], list[Path]]:
@@ -47,31 +55,35 @@ def calibrate(model: DetectionModel, canvases: Sequence[Canvas]) -> Scales:
 
     _observe(folded, canvases, measure_peak)
     _observe(folded, canvases[:4], measure_noise)
-    return {name: peak / LEVELS for name, peak in peaks.items() if noise[name] <= MOST_NOISE}
+    return {
+        name: Steps(peaks[name] / LEVELS, _weight_steps(conv).tolist())
+        for name, conv in folded.named_modules()
+        if name in noise and noise[name] <= MOST_NOISE
+    }
 
 
 def quantise(folded: DetectionModel, scales: Scales) -> None:
     """For tracing only: the new layers emit ONNX operators and compute nothing."""
-    for name, scale in scales.items():
+    for name, steps in scales.items():
         conv = folded.get_submodule(name)
         assert isinstance(conv, nn.Conv2d)
-        folded.set_submodule(name, QuantisedConvolution(conv, scale))
+        folded.set_submodule(name, QuantisedConvolution(conv, steps))
 
 
 class QuantisedConvolution(nn.Module):
-    def __init__(self, conv: nn.Conv2d, scale: float) -> None:
+    def __init__(self, conv: nn.Conv2d, steps: Steps) -> None:
         super().__init__()
-        self.conv, self.scale = conv, scale
+        self.conv, self.steps = conv, steps
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps = _through_int8(maps, torch.tensor(self.scale, dtype=maps.dtype))
-        weight = _through_int8(self.conv.weight, _weight_steps(self.conv))
+        maps = _through_int8(maps, torch.tensor(self.steps.inputs, dtype=maps.dtype))
+        weight = _through_int8(self.conv.weight, torch.tensor(self.steps.weights, dtype=maps.dtype))
         result: Tensor = self.conv._conv_forward(maps, weight, self.conv.bias)
         return result
 
 
 def _through_int8(values: Tensor, step: Tensor) -> Tensor:
-    zero = torch.zeros_like(step, dtype=torch.int8)  # TensorRT takes no other zero point
+    zero = torch.zeros(step.shape, dtype=torch.int8)  # TensorRT takes no other zero point
     emit = partial(torch.onnx.ops.symbolic, attrs={"axis": 0}, shape=values.shape)
     return emit(
         "DequantizeLinear",

@@ -7,15 +7,17 @@ from torch import Tensor
 
 
 class Draws:
-    """One generator an image, seeded from (run seed, epoch, image).
+    """Seeded for each image from (run seed, epoch, image).
 
     A checkpoint's seed and epoch are therefore its whole random state, and an image's draws are the same
     after a resume, in another batch or in another process.
     """
 
     def __init__(self, seeds: Sequence[int], device: torch.device) -> None:
-        self.generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+        self.seeds, self.generator, self.calls = seeds, torch.Generator(device), 0
 
     def uniform(self, *shape: int) -> Tensor:
-        """U(0, 1), [B, *shape]."""
-        return torch.stack([torch.rand(shape, generator=each, device=each.device) for each in self.generators])
+        """U(0, 1), [B, *shape]. Each call has its own seed, since a batch's padding changes how much a call takes."""
+        self.calls += 1
+        generators = (self.generator.manual_seed(seed + self.calls) for seed in self.seeds)
+        return torch.stack([torch.rand(shape, generator=each, device=each.device) for each in generators])

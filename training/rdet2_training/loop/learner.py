@@ -41,15 +41,6 @@ class Learner:
         self.average = copy.deepcopy(model).eval().requires_grad_(False)  # what is evaluated and saved
         for layer in _frozen_layers(model, config):
             layer.eval().requires_grad_(False)
-        trunk = model.TRUNK if config.freeze_trunk else ()
-        self._pairs = [
-            [
-                tensor
-                for name, tensor in each.state_dict().items()
-                if tensor.is_floating_point() and not name.startswith(trunk)
-            ]
-            for each in (self.average, model)
-        ]
 
         groups = defaultdict(list)
         for name, parameter in model.named_parameters():
@@ -61,6 +52,17 @@ class Learner:
             fused=True,
         )
         self.objective, self.optimiser = accelerator.prepare(Objective(model, config.freeze_trunk), optimiser)
+
+        # After `prepare`, which may move the tensors.
+        trunk = model.TRUNK if config.freeze_trunk else ()
+        self._pairs = [
+            [
+                tensor
+                for name, tensor in each.state_dict().items()
+                if tensor.is_floating_point() and not name.startswith(trunk)
+            ]
+            for each in (self.average, model)
+        ]
 
     def rate(self, step: int) -> float:
         progress = (step + 1) / self.total_steps
