@@ -2,10 +2,12 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import pytest
 
 from rdet2 import sources
+from rdet2.agreement import TOLERANCES, agreement
 from rdet2.manifest import EXPORTER_VERSION, Manifest
 from rdet2_export.builtin import generate
 
@@ -26,6 +28,7 @@ def test_the_shipped_graphs_are_not_stale(name, tmp_path):
     volatile = {"hashes", "parity", "probe"}
     assert fresh.model_dump(exclude=volatile) == shipped.model_dump(exclude=volatile)
     assert fresh.hashes["model.safetensors"] == shipped.hashes["model.safetensors"]
+    assert agreement(np.array(fresh.probe), np.array(shipped.probe), TOLERANCES["fp32"]) > 0.95
     for graph in shipped.graphs:
         new, old = (
             onnx.load(folder / graph.file, load_external_data=False) for folder in (tmp_path, sources.BUILTIN / name)

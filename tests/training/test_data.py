@@ -95,6 +95,11 @@ SAVED_AS = {
         "coco",
         edit_json(lambda d: [a.update(image_id=str(a["image_id"])) for a in d["annotations"]]),
     ),
+    "coco, ids as floats": (
+        "coco",
+        edit_json(lambda d: [a.update(category_id=a["category_id"] * 1.0) for a in d["annotations"]]),
+    ),
+    "coco, padded name": ("coco", rewrite(COCO, lambda text: text.replace('"disc"', '" disc "'))),
     "coco, upper case": ("coco", move(("train/train0.png", "train/TRAIN0.PNG"))),
     "voc": ("voc", lambda _: None),
     "voc, wrong filename": ("voc", rewrite(XML, lambda text: text.replace("train0.png", "train1.png"))),

@@ -134,8 +134,8 @@ def test_a_run_holds_checkpoints_and_logs_and_is_never_overwritten(run):
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_a_frozen_trunk_encodes_each_view_once_and_the_cache_changes_nothing(data, tmp_path, family, monkeypatch):
-    source, settings = tiny.checkpoint(tmp_path / "source", family), ["train.epochs=3", "train.freeze_trunk=true"]
+def test_a_frozen_backbone_encodes_each_view_once_and_the_cache_changes_nothing(data, tmp_path, family, monkeypatch):
+    source, settings = tiny.checkpoint(tmp_path / "source", family), ["train.epochs=3", "train.freeze_backbone=true"]
     uncached = train(data, tmp_path / "uncached", source, *settings, "train.cache_gb=0")
     calls, encode = [], DetectionModel.encode
     monkeypatch.setattr(DetectionModel, "encode", lambda *arguments: calls.append(1) or encode(*arguments))

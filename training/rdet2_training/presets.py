@@ -11,7 +11,7 @@ from rdet2_training.config import (
     TreeConfig,
     TwoStageConfig,
 )
-from rdet2_training.recipe import Recipe, TrainConfig
+from rdet2_training.recipe import AugmentConfig, Recipe, TrainConfig
 
 DEFAULT = "small"
 
@@ -44,7 +44,16 @@ SMALL = Recipe(
 
 
 LARGE = TrainConfig(learning_rate=2e-4, epochs=12, frozen_norms=True)
-FROZEN_DETR = TrainConfig(learning_rate=2e-4, head_rate=10, epochs=20, freeze_trunk=True, weight_decay=1e-4)
+# The encoder must learn: it is what tells instances apart. Flips would double the time spent filling the cache.
+FROZEN_DETR = TrainConfig(
+    epochs=8,
+    batch_size=2,
+    learning_rate=2e-4,
+    head_rate=20,
+    weight_decay=1e-4,
+    freeze_backbone=True,
+    augment=AugmentConfig(flip=0),
+)
 
 
 def _resnet50(trunk: str, variant: str) -> Recipe:

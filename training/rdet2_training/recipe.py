@@ -27,12 +27,12 @@ class TrainConfig(Frozen):
     batch_size: PositiveInt = 4  # over all processes
     learning_rate: PositiveFloat = 1e-3  # AdamW; warms up, then falls along a cosine
     backbone_rate: Fraction = 0.4  # multiplies that rate for the backbone
-    head_rate: PositiveFloat = 1  # and for the tree head
+    head_rate: PositiveFloat = 1  # and for the head's classifier, router and masks
     weight_decay: float = Field(default=0.05, ge=0)
     pretrained: bool = True  # start the backbone from its ImageNet weights
     frozen_stride: int = Field(default=4, ge=0)  # backbone stages up to this stride stay as they are
     frozen_norms: bool = False  # the backbone's batch norms keep their statistics
-    freeze_trunk: bool = False  # the backbone, and DETR's encoder. Their features are cached, so only flips augment
+    freeze_backbone: bool = False  # the whole backbone. Its features are cached, so only flips augment
     cache_gb: float = Field(default=4, ge=0)  # for those features; what does not fit is computed again
     augment: AugmentConfig = AugmentConfig()
     eval_every: PositiveInt = 1  # epochs

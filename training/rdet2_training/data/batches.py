@@ -18,7 +18,7 @@ from rdet2_training.recipe import Recipe
 
 
 class Batch(NamedTuple):
-    inputs: list[Tensor]  # pixels [B, S, S, 3] uint8 alone, or a frozen trunk's feature maps
+    inputs: list[Tensor]  # pixels [B, S, S, 3] uint8 alone, or a frozen backbone's feature maps
     sizes: Tensor  # [B, 2]
     targets: Targets
     seeds: list[int]  # [B] for the model's own draws

@@ -40,22 +40,22 @@ def read(folder: Folder, only: Path | None = None) -> Listing | None:
 
 def _read_document(document: dict[str, Any], file: Path, split: str, folder: Folder, listing: Listing) -> None:
     annotations = document.get("annotations") or []
-    names = _read_categories(document["categories"], {str(each.get("category_id")) for each in annotations}, listing)
+    names = _read_categories(document["categories"], {_key(each.get("category_id")) for each in annotations}, listing)
 
     labels = defaultdict(list)
     for annotation in annotations:
         try:
             x, y, width, height = map(float, annotation["bbox"])
-            name, area = names[str(annotation["category_id"])], float(annotation.get("area") or 0) or None
+            name, area = names[_key(annotation["category_id"])], float(annotation.get("area") or 0) or None
             label = Label(name, (x, y, x + width, y + height), bool(int(annotation.get("iscrowd") or 0)), area=area)
-            labels[str(annotation["image_id"])].append(label)
+            labels[_key(annotation["image_id"])].append(label)
         except (KeyError, TypeError, ValueError):
             listing.report(file, f"annotation {annotation.get('id')} lacks a known category, an image or a bbox")
 
-    if len({str(image["id"]) for image in document["images"]}) < len(document["images"]):
+    if len({_key(image["id"]) for image in document["images"]}) < len(document["images"]):
         raise Rdet2Error(f"{file} gives two images the same id, so their boxes cannot be told apart")
     for image in document["images"]:
-        own = labels.pop(str(image["id"]), [])
+        own = labels.pop(_key(image["id"]), [])
         if path := folder.find_image(any_path(image["file_name"]), file, split):
             size = float(image.get("width") or 0), float(image.get("height") or 0)
             listing.add(split, Entry(path, file, own, size))
@@ -69,7 +69,7 @@ def _read_categories(categories: list[dict[str, Any]], used: set[str], listing: 
     """This file's names by id. Files are joined by name, since each may number its classes differently."""
     names = {}
     for category in categories:
-        id_, name = int(category["id"]), str(category["name"])
+        id_, name = int(category["id"]), str(category["name"]).strip()
         is_parent = any(other is not category and other.get("supercategory") == name for other in categories)
         if id_ == 0 and is_parent and "0" not in used:  # Roboflow's heading for all the classes
             continue
@@ -78,3 +78,8 @@ def _read_categories(categories: list[dict[str, Any]], used: set[str], listing: 
             taken = {known.id for known in listing.classes}
             listing.classes.append(Category(id=max(taken) + 1 if id_ in taken else id_, name=name))
     return names
+
+
+def _key(id_: object) -> str:
+    """7, 7.0 and "7" are one id: tables turn whole numbers into floats or text."""
+    return str(id_).removesuffix(".0")

@@ -13,6 +13,7 @@ from rdet2.errors import Rdet2Error
 from rdet2.schema import Category
 from rdet2_training.config import BackboneConfig, DetrConfig, RankingConfig, TransformerConfig
 from rdet2_training.importers.adoption import Imported, Rule, adopt, misfit, plain, rename
+from rdet2_training.models.base import MEAN, STD
 from rdet2_training.models.build import build_model
 
 PROJECTIONS = {"q": "query", "k": "key", "v": "value", "o": "out"}
@@ -98,7 +99,10 @@ def _resnet(names: list[str]) -> str:
 def _preprocessing(folder: Path) -> Preprocessing:
     if not (folder / "preprocessor_config.json").exists():
         return DetrConfig().input
-    size = AutoImageProcessor.from_pretrained(folder).size
+    processor = AutoImageProcessor.from_pretrained(folder)
+    if not processor.do_normalize or (tuple(processor.image_mean), tuple(processor.image_std)) != (MEAN, STD):
+        raise Rdet2Error(f"{folder} does not normalise with ImageNet's mean and deviation, so it cannot be imported")
+    size = processor.size
     short = size.get("shortest_edge") or min(
         size.get("height") or size["max_height"], size.get("width") or size["max_width"]
     )

@@ -1,4 +1,4 @@
-"""Training over a frozen trunk: each view of an image is encoded once, and only the rest of the model runs after."""
+"""Training over a frozen backbone: each view of an image is encoded once, and only the rest of the model runs after."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,7 +42,7 @@ class FeatureCache:
 
 
 class EncodedBatches(Batches):
-    """Whole images, flipped or not, as the trunk's features."""
+    """Whole images, flipped or not, as the backbone's features."""
 
     def __init__(
         self, images: Sequence[LabelledImage], recipe: Recipe, cache: FeatureCache, rank: int = 0, processes: int = 1

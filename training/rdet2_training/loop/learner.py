@@ -20,6 +20,7 @@ from rdet2_training.recipe import TrainConfig
 WARM_UP = 0.04  # of the run
 FINAL_RATE = 0.02  # of the peak
 MAX_GRADIENT_NORM = 10.0
+NEW_IN_HEAD = ("head.class_leaves.", "head.router.", "head.masks.")  # what a pretrained detector cannot supply
 
 
 class Objective(nn.Module):
@@ -45,21 +46,22 @@ class Learner:
         groups = defaultdict(list)
         for name, parameter in model.named_parameters():
             if parameter.requires_grad:
-                share = {"backbone": config.backbone_rate, "head": config.head_rate}.get(name.partition(".")[0], 1.0)
+                share = config.backbone_rate if name.startswith("backbone.") else 1.0
+                share = config.head_rate if name.startswith(NEW_IN_HEAD) else share
                 groups[share, config.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
         optimiser = torch.optim.AdamW(
             [{"params": group, "share": share, "weight_decay": decay} for (share, decay), group in groups.items()],
             fused=True,
         )
-        self.objective, self.optimiser = accelerator.prepare(Objective(model, config.freeze_trunk), optimiser)
+        self.objective, self.optimiser = accelerator.prepare(Objective(model, config.freeze_backbone), optimiser)
 
         # After `prepare`, which may move the tensors.
-        trunk = model.TRUNK if config.freeze_trunk else ()
+        fixed = "backbone." if config.freeze_backbone else ()
         self._pairs = [
             [
                 tensor
                 for name, tensor in each.state_dict().items()
-                if tensor.is_floating_point() and not name.startswith(trunk)
+                if tensor.is_floating_point() and not name.startswith(fixed)
             ]
             for each in (self.average, model)
         ]
@@ -113,7 +115,7 @@ class Learner:
 
 
 def _frozen_layers(model: DetectionModel, config: TrainConfig) -> list[nn.Module]:
-    if config.freeze_trunk:
-        return [model.get_submodule(name) for name in model.TRUNK]
+    if config.freeze_backbone:
+        return [model.backbone]
     norms = [layer for layer in model.backbone.modules() if config.frozen_norms and isinstance(layer, nn.BatchNorm2d)]
     return [*early_stages(model.backbone, config.frozen_stride), *norms]

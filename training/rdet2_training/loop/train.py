@@ -36,7 +36,7 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
     images, share = dataset.split("train"), (accelerator.process_index, accelerator.num_processes)
     batches = Batches(images, plan.recipe, *share)
     learner = Learner(model, config, len(batches), accelerator)
-    cache = FeatureCache(learner.average, config.cache_gb) if config.freeze_trunk else None
+    cache = FeatureCache(learner.average, config.cache_gb) if config.freeze_backbone else None
     if cache:
         batches = EncodedBatches(images, plan.recipe, cache, *share)
     progress = run.restore(learner)
@@ -55,6 +55,7 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
         task = bar.add_task("", total=len(batches), completed=first_step)
         for epoch in range(int(progress.epoch) + 1, config.epochs + 1):
             totals: Counter[str] = Counter()
+            epoch_started = time.monotonic()
             for step, batch in itertools.islice(stream, batches.per_epoch):
                 losses = learner.learn(batch, step)
                 totals.update(losses)
@@ -82,7 +83,7 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
             run.save(learner, checkpoint, progress, is_best)
 
             score = f"  AP {scores.ap:.3f}  AP50 {scores.ap50:.3f}{'  best' * is_best}" if scores else ""
-            left = seconds / epoch * (config.epochs - epoch) / 60
+            left = (time.monotonic() - epoch_started) * (config.epochs - epoch) / 60
             console.print(f"epoch {epoch}/{config.epochs}  loss {metrics['loss']:.3f}{score}  ({left:.0f} min left)")
     accelerator.end_training()
 

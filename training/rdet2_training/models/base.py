@@ -1,7 +1,7 @@
 """What every detector takes and returns."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from rdet2_training.draws import Draws
 from rdet2_training.models.operators import EAGER, Operators
 from rdet2_training.tree.head import Head
 
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 PADDING, IGNORED = -1, -2  # in `Targets.classes`; ignored regions (crowds) are neither objects nor background
 
 
@@ -45,8 +46,8 @@ class Normalise(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor([0.485, 0.456, 0.406])[:, None, None], persistent=False)
-        self.register_buffer("gain", 1 / (255 * torch.tensor([0.229, 0.224, 0.225])[:, None, None]), persistent=False)
+        self.register_buffer("mean", 255 * torch.tensor(MEAN)[:, None, None], persistent=False)
+        self.register_buffer("gain", 1 / (255 * torch.tensor(STD)[:, None, None]), persistent=False)
 
     def forward(self, pixels: Tensor, sizes: Tensor) -> Tensor:
         images = pixels.to(self.mean.dtype).permute(0, 3, 1, 2)
@@ -61,9 +62,7 @@ def inside(sizes: Tensor, height: int, width: int, dtype: torch.dtype) -> Tensor
 
 
 class DetectionModel(nn.Module):
-    """Two halves: the trunk encodes, the rest decodes. Training can freeze the trunk and cache its features."""
-
-    TRUNK: ClassVar[tuple[str, ...]] = ("backbone",)
+    """Two halves: the backbone encodes, the rest decodes. Training can freeze the backbone and cache its features."""
 
     normalise: Normalise
     backbone: nn.Module

@@ -20,8 +20,6 @@ L1_WEIGHT, GIOU_WEIGHT, NO_OBJECT_WEIGHT = 5, 2, 0.1
 
 
 class Detr(DetectionModel):
-    TRUNK = ("backbone", "projection", "encoder")
-
     def __init__(self, config: DetrConfig, classes: int, pretrained: bool = False) -> None:
         super().__init__()
         self.config, self.classes = config, classes
@@ -43,16 +41,12 @@ class Detr(DetectionModel):
             inside(covered, cells.shape[2], cells.shape[3], torch.float32), cells.shape[1], cells.dtype
         )
 
-    def encode(self, pixels: Tensor, sizes: Tensor) -> list[Tensor]:
-        cells = self.projection(super().encode(pixels, sizes)[-1])
-        states, (positions, bias) = cells.flatten(2).transpose(1, 2), self._positions(cells, sizes)
-        for layer in self.encoder:
-            states = layer(states, positions, bias)
-        return [states.transpose(1, 2).reshape(cells.shape)]
-
-    def _decide(self, cells: Tensor, sizes: Tensor) -> list[Decisions]:
+    def _decide(self, features: list[Tensor], sizes: Tensor) -> list[Decisions]:
         """In training, after every decoder layer, each of which is supervised; otherwise after the last."""
+        cells = self.projection(features[-1])
         memory, (positions, bias) = cells.flatten(2).transpose(1, 2), self._positions(cells, sizes)
+        for layer in self.encoder:
+            memory = layer(memory, positions, bias)
         keys, queries = memory + positions, self.queries.expand(cells.shape[0], -1, -1)
         states = [torch.zeros_like(queries)]
         for layer in self.decoder:
@@ -61,7 +55,7 @@ class Detr(DetectionModel):
         return [self.head(self.norm(each), valid) for each in states[1 if self.training else -1 :]]
 
     def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
-        decisions, output = self._decide(features[0], sizes)[-1], self.config.output
+        decisions, output = self._decide(features, sizes)[-1], self.config.output
         scores, classes = decisions.probabilities()[..., :-1].max(2)
         found = _corners(decisions.fused_deltas()[:, :, 0].sigmoid()) * _scale(sizes)  # leaves blend before the sigmoid
         found, scores = boxes.clip(found, scores, sizes)
@@ -70,7 +64,7 @@ class Detr(DetectionModel):
 
     def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
         scaled = Targets(torch.cat(boxes.to_centres(targets.boxes / _scale(sizes)), 2), targets.classes)
-        terms = [self._layer_losses(decisions, scaled, draws) for decisions in self._decide(features[0], sizes)]
+        terms = [self._layer_losses(decisions, scaled, draws) for decisions in self._decide(features, sizes)]
         return dict(zip(("class", "box"), torch.stack(terms).mean(0), strict=True))
 
     def _layer_losses(self, decisions: Decisions, targets: Targets, draws: Draws) -> Tensor:
