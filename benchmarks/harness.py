@@ -46,7 +46,7 @@ def serving(*arguments: object, command: Sequence[str] = (*RDET2, "serve"), **en
         log = Path(scratch, "log")
         with log.open("w") as file:
             settings = os.environ | environment | {"RDET2_PORT": "0", "RDET2_HOST": "127.0.0.1"}
-            process = subprocess.Popen([*command, *map(str, arguments)], stderr=file, env=settings, cwd=scratch)
+            process = subprocess.Popen([*command, *map(str, arguments)], stderr=file, env=settings)
         try:
             deadline = time.monotonic() + 600
             while "Ready at" not in (text := log.read_text()):

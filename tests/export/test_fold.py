@@ -1,12 +1,15 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import tiny
+from rdet2.backends import gpu
 from rdet2.canvas import stack
 from rdet2_export.cudnn import FusedConvolution, fuse_convolutions
 from rdet2_export.fold import fold
+from rdet2_export.lowerings import FixedShapeOperators
 from rdet2_export.probes import probe_batches
 
 
@@ -52,3 +55,14 @@ def test_the_cudnn_rewrite_keeps_the_networks_meaning(monkeypatch):
     fuse_convolutions(folded := fold(model))
     assert sum(isinstance(layer, FusedConvolution) for layer in folded.backbone.modules()) == 13
     assert_same_detections(folded, model)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_fp16_model_could_be_captured_in_a_cuda_graph(family):
+    """Meta tensors hold no values and mix with no others, so reading a value or making a CPU tensor would raise."""
+    folded, operators = fold(tiny.model(family).to("meta"), torch.float16), FixedShapeOperators(torch.float16)
+    expected = gpu.tensors((3, 96, 128, 3), folded.config.output.max_detections)
+    pixels, sizes = (torch.from_numpy(np.empty(shape, kind)).to("meta") for kind, shape in list(expected.values())[:2])
+    outputs = [*folded(pixels, sizes, operators), operators.converged(sizes)]
+    described = [(str(output.dtype).removeprefix("torch."), output.shape) for output in outputs]
+    assert described == [(expected[name][0].__name__, expected[name][1]) for name in gpu.OUTPUTS]

@@ -188,3 +188,13 @@ def test_two_processes_learn_what_one_does_on_the_same_batches(tmp_path):
         for name in ("one", "two")
     )
     assert first == pytest.approx(second, rel=1e-3)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_mixed_precision_keeps_the_losses_in_fp32(data, family):
+    learner, batch = learner_and_batch(data, tiny.recipe(family))
+    exact = sum(learner.objective(*batch[:4]).values())
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = sum(learner.objective(*batch[:4]).values())
+    assert mixed.dtype == torch.float32
+    assert mixed.item() == pytest.approx(exact.item(), rel=0.1)
