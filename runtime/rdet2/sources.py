@@ -45,7 +45,10 @@ def locate_checkpoint(model: Model) -> Path:
     if model == "aquarium":
         return BUILTIN / "aquarium"
     if isinstance(model, str) and model in IMPORTED:
-        return cached("imports", IMPORTED[model], lambda out: toolchain(model).import_model(IMPORTED[model], out))
+        source, settings = IMPORTED[model], ["model.runners_up=true"] if model == "coco" else []
+        return cached(
+            "imports", (source, settings), lambda out: toolchain(model).import_model(source, out, settings=settings)
+        )
     if isinstance(model, str) and model.startswith(hub.SCHEME):
         snapshot = hub.download(model)
         folder = _model_in(snapshot, model)

@@ -45,15 +45,16 @@ def test_the_whole_model_folds_exactly_and_the_original_is_untouched(family):
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
 
 
-def test_the_cudnn_rewrite_keeps_the_networks_meaning(monkeypatch):
+@pytest.mark.parametrize(("family", "fused"), [("two-stage", 13), ("detr", 17)])
+def test_the_cudnn_rewrite_keeps_the_networks_meaning(monkeypatch, family, fused):
     """cuDNN's two kernels are stood in for by their definitions; `benchmarks/gpu.py` checks the real ones."""
     monkeypatch.setattr(torch, "cudnn_convolution_relu", lambda *arguments: F.conv2d(*arguments).relu())
     monkeypatch.setattr(
         torch, "cudnn_convolution_add_relu", lambda x, w, z, alpha, *rest: (F.conv2d(x, w, *rest) + alpha * z).relu()
     )
-    model = tiny.model("two-stage", "model.backbone.name=resnet18").double()
+    model = tiny.model(family, "model.backbone.name=resnet18").double()
     fuse_convolutions(folded := fold(model))
-    assert sum(isinstance(layer, FusedConvolution) for layer in folded.backbone.modules()) == 13
+    assert sum(isinstance(layer, FusedConvolution) for layer in folded.backbone.modules()) == fused
     assert_same_detections(folded, model)
 
 

@@ -126,7 +126,7 @@ def test_the_images_own_commands_install_and_serve_coco_offline(tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_it_serves_aquarium(tmp_path, source):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    pip, address = tmp_path / "venv" / "bin" / "pip", f"git+{ROOT.as_uri()}"
+    pip, address = tmp_path / "venv" / "bin" / "pip", f"git+file://localhost{ROOT.as_posix()}"
     if source == "wheel":
         subprocess.run([pip, "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
         address = next(tmp_path.glob("*.whl")).as_uri()

@@ -85,9 +85,10 @@ def test_a_detr_folder_gives_transformers_detections(tmp_path, own_resnet):
     transformers.DetrImageProcessor(size={"shortest_edge": 160, "longest_edge": 224}).save_pretrained(tmp_path / "detr")
 
     import_model(str(tmp_path / "detr"), tmp_path / "out")
-    found = Detector(tmp_path / "out", backend="torch", device="cpu").detect(IMAGE, 0)
+    image = IMAGE.crop((0, 0, 171, 160))  # we pad it to 224; transformers does not pad
+    found = Detector(tmp_path / "out", backend="torch", device="cpu").detect(image, 0)
     assert set(found.labels) <= {"cat", "dog", "yak"}
-    assert oracles.share_equal(oracles.transformers_rows(model, IMAGE), found) > 0.999
+    assert oracles.share_equal(oracles.transformers_rows(model, image), found) > 0.999
 
 
 def test_class_names_come_from_the_command_line(tmp_path):

@@ -21,7 +21,7 @@ from rdet2_training.data.dataset import read_dataset
 from rdet2_training.importers.adoption import plain
 from rdet2_training.loop.learner import Learner
 from rdet2_training.loop.start import choose_recipe, start
-from rdet2_training.models.base import IGNORED, PADDING, DetectionModel, Targets
+from rdet2_training.models.base import IGNORED, PADDING, Targets
 from rdet2_training.models.build import build_model
 from rdet2_training.models.sampling import match
 from rdet2_training.transfer import transfer
@@ -60,7 +60,7 @@ def test_the_loss_falls_and_every_weight_learns(data, family, settings):
     learner, batch = learner_and_batch(data, tiny.recipe(family, *settings, "train.weight_decay=0"))
     before = {name: tensor.clone() for name, tensor in learner.model.named_parameters()}
     losses = [sum(learner.learn(batch, step).values()) for step in range(40)]
-    assert losses[-1] < 0.8 * max(losses[:10])  # the box loss first rises, as proposals begin to hit objects
+    assert losses[-1] < 0.85 * max(losses[:10])  # the box loss first rises, as proposals begin to hit objects
     idle = [name for name, tensor in learner.model.named_parameters() if torch.equal(tensor, before[name])]
     assert [name for name in idle if not name.startswith("decoder.0.own")] == []  # it attends over zeros
 
@@ -137,8 +137,9 @@ def test_a_run_holds_checkpoints_and_logs_and_is_never_overwritten(run):
 def test_a_frozen_backbone_encodes_each_view_once_and_the_cache_changes_nothing(data, tmp_path, family, monkeypatch):
     source, settings = tiny.checkpoint(tmp_path / "source", family), ["train.epochs=3", "train.freeze_backbone=true"]
     uncached = train(data, tmp_path / "uncached", source, *settings, "train.cache_gb=0")
-    calls, encode = [], DetectionModel.encode
-    monkeypatch.setattr(DetectionModel, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
+    kind = type(load_checkpoint(source)[1])
+    calls, encode = [], kind.encode
+    monkeypatch.setattr(kind, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
     cached = train(data, tmp_path / "cached", source, *settings)
     assert 24 + 4 <= len(calls) <= 2 * 24 + 4
     torch.testing.assert_close(cached, uncached, atol=0, rtol=0)

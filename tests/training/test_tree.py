@@ -126,3 +126,12 @@ def test_the_default_preset_is_small():
 def test_a_bad_setting_names_its_cause(setting, cause):
     with pytest.raises(Rdet2Error, match=cause):
         presets.SMALL.with_settings([setting])
+
+
+def test_detrs_runners_up_only_add_rows():
+    every_pair = tiny.model("detr", "model.runners_up=true")
+    batch = probe_batches(every_pair.config.input)[0]
+    best, pairs = (set(model.predict(batch).scores[0].tolist()) - {0} for model in (tiny.model("detr"), every_pair))
+    assert (len(best), len(pairs)) == (12, 12 * 3)
+    assert best < pairs
+    assert max(pairs - best) < 0.5

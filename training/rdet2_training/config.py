@@ -1,5 +1,6 @@
 """A model's architecture. The two-stage defaults are the paper's Faster R-CNN."""
 
+import re
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -146,6 +147,13 @@ class DetrConfig(Frozen):
     transformer: TransformerConfig = TransformerConfig()
     tree: TreeConfig = TreeConfig(router_width=32, mask_width=16)
     output: RankingConfig = RankingConfig(score_floor=0)
+    runners_up: bool = False  # rank every (query, class) pair, not only each query's best class; adds scores under 0.5
+
+    @model_validator(mode="after")
+    def _backbone_is_a_resnet(self) -> Self:
+        if not re.fullmatch(r"(test_)?resnet\d*(\..+)?", self.backbone.name) or self.backbone.strides != (32,):
+            raise ValueError("DETR's backbone is a plain ResNet, read at stride 32")
+        return self
 
 
 ModelConfig = Annotated[TwoStageConfig | RetinaNetConfig | DetrConfig, Field(discriminator="family")]

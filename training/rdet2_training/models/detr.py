@@ -9,8 +9,9 @@ from rdet2_training.draws import Draws
 from rdet2_training.models import boxes
 from rdet2_training.models.backbone import create_backbone
 from rdet2_training.models.base import DetectionModel, Normalise, Predictions, Targets, inside
+from rdet2_training.models.masked_resnet import STRIDES, MaskedResNet
 from rdet2_training.models.operators import EAGER, Operators
-from rdet2_training.models.ranking import take, top
+from rdet2_training.models.ranking import take, top, unravel
 from rdet2_training.models.transformer import Layer, cell_positions
 from rdet2_training.tree import losses
 from rdet2_training.tree.head import Decisions
@@ -25,7 +26,8 @@ class Detr(DetectionModel):
         self.config, self.classes = config, classes
         transformer, width = config.transformer, config.transformer.width
         self.normalise = Normalise()
-        self.backbone, channels = create_backbone(config.backbone, pretrained)
+        resnet, channels = create_backbone(config.backbone, pretrained)
+        self.backbone = MaskedResNet(resnet)
         self.projection = nn.Conv2d(channels[-1], width, 1)
         self.encoder = nn.ModuleList(Layer(transformer, reads_memory=False) for _ in range(transformer.encoder_layers))
         self.decoder = nn.ModuleList(Layer(transformer, reads_memory=True) for _ in range(transformer.decoder_layers))
@@ -35,8 +37,14 @@ class Detr(DetectionModel):
             config.tree, ([], [], dense(width, width) + dense(width, width)), (1, 1, width), width, classes, 1
         )
 
+    def encode(self, pixels: Tensor, sizes: Tensor) -> list[Tensor]:
+        images = self.normalise(pixels, sizes)
+        _, _, height, width = images.shape
+        masks = [inside(sizes.float() / each, height // each, width // each, images.dtype)[:, None] for each in STRIDES]
+        return [self.backbone(images, masks)]
+
     def _positions(self, cells: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-        covered = sizes.float() / self.config.backbone.strides[-1]
+        covered = sizes.float() / STRIDES[-1]
         return cell_positions(
             inside(covered, cells.shape[2], cells.shape[3], torch.float32), cells.shape[1], cells.dtype
         )
@@ -56,11 +64,14 @@ class Detr(DetectionModel):
 
     def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
         decisions, output = self._decide(features, sizes)[-1], self.config.output
-        scores, classes = decisions.probabilities()[..., :-1].max(2)
         found = _corners(decisions.fused_deltas()[:, :, 0].sigmoid()) * _scale(sizes)  # leaves blend before the sigmoid
-        found, scores = boxes.clip(found, scores, sizes)
-        scores, kept = top(scores, output.max_detections)
-        return Predictions.from_ranked(take(found, kept), scores, take(classes, kept), output)
+        scores = decisions.probabilities()[..., :-1]
+        if not self.config.runners_up:
+            scores = scores * (scores >= scores.amax(2, keepdim=True)).to(scores.dtype)
+        found, shown = boxes.clip(found, torch.ones_like(found[..., 0]), sizes)
+        scores, pairs = top((scores * shown[..., None]).flatten(1), output.max_detections)
+        queries, classes = unravel(pairs, self.classes)
+        return Predictions.from_ranked(take(found, queries), scores, classes, output)
 
     def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
         scaled = Targets(torch.cat(boxes.to_centres(targets.boxes / _scale(sizes)), 2), targets.classes)
