@@ -2,8 +2,8 @@
 
     python benchmarks/serving.py MODEL DATA [--images N] [--rounds N]
 
-Both sides start from the val split's encoded files and end with detections. Eager PyTorch pays for no HTTP, and gets
-its best of three settings; our clients share the cores with our server. The sides take turns, and each ratio is
+Both sides start from the val split's encoded files and end with detections. Eager PyTorch pays for no HTTP, and runs
+in three settings; our clients share the cores with our server. The sides take turns, and each ratio is
 taken within one round.
 """
 
@@ -62,16 +62,20 @@ def main() -> None:
         print(f"same detections: mean {statistics.mean(shares):.2%}, worst image {min(shares):.2%}")
 
         settings = {"one at a time": (1, 1), "a stream a core": (cores(), 1), "batches of 4": (1, 4)}
-        ratios = []
+        rounds = []
         for _ in range(arguments.rounds):
             served = rate([server.client() for _ in range(CLIENTS)], files, len(files))
             peers = {name: round(eager_rate(*setting), 2) for name, setting in settings.items()}
-            ratios.append(served / max(peers.values()))
-            print(f"HTTP {served:.2f} images/s; eager {peers}; ratio {ratios[-1]:.2f}")
+            rounds.append((served, peers))
+            print(f"HTTP {served:.2f} images/s; eager {peers}")
+        for name in settings:
+            print(
+                f"median ratio to eager, {name}: {statistics.median(ours / peers[name] for ours, peers in rounds):.2f}"
+            )
         lone = 1000 / rate([server.client()], files, min(32, len(files)))
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         peak = int(status.partition("VmHWM:")[2].split()[0]) / 1000
-        print(f"median ratio {statistics.median(ratios):.2f}; a lone request {lone:.0f} ms; peak memory {peak:.0f} MB")
+        print(f"a lone request {lone:.0f} ms; peak memory {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -64,4 +64,5 @@ class Preprocessing(Frozen):
 
 def stack(canvases: Sequence[Canvas]) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     """A graph's inputs from canvases of one shape: pixels [B, H, W, 3], and sizes [B, 2] as width, height."""
-    return np.stack([canvas.pixels for canvas in canvases]), np.array([canvas.size for canvas in canvases], np.int32)
+    pixels = canvases[0].pixels[None] if len(canvases) == 1 else np.stack([canvas.pixels for canvas in canvases])
+    return pixels, np.array([canvas.size for canvas in canvases], np.int32)

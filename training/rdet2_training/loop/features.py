@@ -26,7 +26,7 @@ class FeatureCache:
     def encode(self, path: Path, canvas: Canvas, flipped: bool = False) -> list[Tensor]:
         """Always rounded to fp16, so that a run is the same whether or not its features fit."""
         if (maps := self.maps.get((path, flipped))) is None:
-            pixels, sizes = (torch.from_numpy(array).to(self.model.device) for array in stack([canvas]))
+            pixels, sizes = (torch.tensor(array, device=self.model.device) for array in stack([canvas]))
             if flipped:
                 pixels[:, :, : canvas.size[0]] = pixels[:, :, : canvas.size[0]].flip(2)
             maps = [level.half().cpu() for level in self.model.encode(pixels, sizes)]
