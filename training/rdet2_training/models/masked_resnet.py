@@ -22,7 +22,8 @@ class MaskedResNet(nn.Module):
     def forward(self, images: Tensor, masks: list[Tensor]) -> Tensor:
         """`masks` [B, 1, h, w] are 1 on the image, at each of STRIDES. Returns the last map."""
         layers: Any = self
-        maps, level = layers.maxpool(layers.act1(layers.bn1(layers.conv1(images))) * masks[0]), 1
+        maps: Tensor = layers.maxpool(layers.act1(layers.bn1(layers.conv1(images))) * masks[0])
+        level = 1
         for block in (*layers.layer1, *layers.layer2, *layers.layer3, *layers.layer4):
             shortcut = maps if block.downsample is None else block.downsample(maps)
             steps = "123" if hasattr(block, "conv3") else "12"  # a bottleneck, or a basic block
