@@ -13,7 +13,7 @@ ROUNDS = 32  # clustered boxes need 3 to 8, smooth anchor grids up to 32
 
 
 class CpuOperators(Operators):
-    """ONNX's own NMS, which stops early, and a gather that OpenVINO's back end turns into one kernel."""
+    """ONNX's own NMS, which stops early, and a plain gather."""
 
     def weighted_gather(self, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
         return (weights[:, None] @ torch.embedding(table, rows))[:, 0]
