@@ -69,13 +69,9 @@ class Decoded(NamedTuple):
 def decode(source: ImageSource, resize: Callable[[Size], Size] = lambda size: size) -> Decoded:
     """Decode `source`, at the size that `resize` chooses from its upright size."""
     with _opened(source) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if image.width * image.height == 0:
-            raise ImageError("the image has no pixels")
         if image.format == "TIFF":
             image.load()  # Pillow turns a TIFF upright as it loads, and drops the tag
-        orientation = EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
+        orientation = _orientation(image)
         size = orientation.size(image.size)
         target = resize(size)
 
@@ -93,19 +89,41 @@ def decode(source: ImageSource, resize: Callable[[Size], Size] = lambda size: si
         return Decoded(_to_srgb(pixels, image.info.get("icc_profile")), size, orientation)
 
 
+def decoded_pixels(source: ImageSource, resize: Callable[[Size], Size] = lambda size: size) -> int:
+    """How many pixels `decode` would unpack before it resizes them. Only the header is read."""
+    with _opened(source) as image:
+        # A progressive JPEG holds every coefficient in memory, at whatever scale it is decoded.
+        if image is not source and image.format in ("JPEG", "MPO") and not image.info.get("progressive"):
+            orientation = _orientation(image)
+            image.draft(None, orientation.size(resize(orientation.size(image.size))))
+        return image.width * image.height
+
+
+def _orientation(image: Image.Image) -> Orientation:
+    return EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
+
+
+def _within_limits(image: Image.Image) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if image.width * image.height == 0:
+        raise ImageError("the image has no pixels")
+    return image
+
+
 @contextmanager
 def _opened(source: ImageSource) -> Iterator[Image.Image]:
     """Open by content, never by name, and turn Pillow's many ways to fail into ours."""
     try:
         if isinstance(source, Image.Image):
-            yield source
+            yield _within_limits(source)
         elif isinstance(source, np.ndarray):
             if source.dtype != np.uint8 or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)):
                 raise ImageError(f"an array must be uint8 [height, width, 3] RGB, not {source.dtype} {source.shape}")
-            yield Image.fromarray(source)
+            yield _within_limits(Image.fromarray(source))
         else:
             with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
-                yield image
+                yield _within_limits(image)
     except UnidentifiedImageError as error:
         raise UnsupportedImageError(f"not an image in a supported format ({', '.join(FORMATS)})") from error
     except Image.DecompressionBombError as error:

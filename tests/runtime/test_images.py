@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 
 from rdet2.canvas import Preprocessing
 from rdet2.errors import ImageError, ImageTooLargeError, UnsupportedImageError
-from rdet2.images import EXIF_ORIENTATIONS, decode
+from rdet2.images import EXIF_ORIENTATIONS, decode, decoded_pixels
 from scenes import encoded, scene
 
 PICTURE = scene(1)[0]
@@ -65,6 +65,15 @@ def test_reduced_jpeg_decoding_keeps_the_geometry(orientation):
 )
 def test_every_colour_space_shows_the_scene(file, expected):
     assert gap(decode(file).image, expected) < 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "pixels"),
+    [("JPEG", {}, 32 * 24), ("JPEG", {"progressive": True}, 128 * 96), ("PNG", {}, 128 * 96), ("TIFF", {}, 128 * 96)],
+)
+def test_the_header_alone_tells_what_decoding_will_unpack(kind, options, pixels):
+    header = tagged(PICTURE, 6, kind, **options)[:1000]
+    assert decoded_pixels(header, lambda size: (size[0] // 4, size[1] // 4)) == pixels
 
 
 def test_every_kind_of_source_gives_the_same_pixels(tmp_path):

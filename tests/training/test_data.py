@@ -186,6 +186,15 @@ def test_class_ids_are_those_of_the_data(tmp_path):
     assert {category.id: category.name for category in dataset.classes} == scenes.CLASSES
 
 
+def test_coco_test_dev_has_ids_and_no_labels(tmp_path):
+    document = json.loads((scenes.write_coco(tmp_path, test=3) / "annotations/instances_test.json").read_text())
+    images = [image | {"id": 40 + image["id"]} for image in document["images"][1:]]
+    file = tmp_path / "annotations/image_info_test-dev2017.json"
+    file.write_text(json.dumps({"images": images, "categories": document["categories"]}))
+    found = [(image.id, image.path.name, len(image.labels)) for image in read_dataset(file).split("test")]
+    assert found == [(41, "test1.png", 0), (42, "test2.png", 0)]
+
+
 def test_with_no_val_split_one_is_held_out_the_same_wherever_the_data_is(tmp_path):
     first = read_dataset(scenes.write_coco(tmp_path / "a", train=20))
     second = read_dataset(shutil.copytree(tmp_path / "a", tmp_path / "b") / COCO)

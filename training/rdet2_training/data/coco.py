@@ -58,7 +58,8 @@ def _read_document(document: dict[str, Any], file: Path, split: str, folder: Fol
         own = labels.pop(_key(image["id"]), [])
         if path := folder.find_image(any_path(image["file_name"]), file, split):
             size = float(image.get("width") or 0), float(image.get("height") or 0)
-            listing.add(split, Entry(path, file, own, size))
+            key = _key(image["id"])
+            listing.add(split, Entry(path, file, own, size, id=int(key) if key.isdecimal() else None))
         else:
             listing.report(file, f"image {image['file_name']} not found; left out, with its {len(own)} boxes")
     for image_id, orphans in labels.items():

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     labels: list[Label]
     size: tuple[float, float] | None = None  # of the image, as its labels state it
     relative: bool = False  # boxes are fractions of the image
+    id: int | None = None
 
 
 @dataclass

@@ -21,6 +21,7 @@ class LabelledImage(NamedTuple):
     path: Path
     size: Size  # upright
     labels: NDArray[np.void]  # [G] of LABEL; boxes in upright pixels, classes as positions in the class list
+    id: int | None = None  # COCO's image id
 
 
 def verify(entry: Entry, classes: dict[str, int]) -> tuple[LabelledImage | None, list[Problem]]:
@@ -61,4 +62,4 @@ def verify(entry: Entry, classes: dict[str, int]) -> tuple[LabelledImage | None,
         if fault:
             where = f"{label.name} box [{x1:g}, {y1:g}, {x2:g}, {y2:g}] of {entry.image.name}"
             problems.append(Problem(entry.source, f"{where} {fault}"))
-    return LabelledImage(entry.image, (width, height), np.array(rows, LABEL)), problems
+    return LabelledImage(entry.image, (width, height), np.array(rows, LABEL), entry.id), problems
