@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import Field, model_validator
 
 from rdet2.images import ImageSource, Size, decode
@@ -56,6 +57,10 @@ class Preprocessing(Frozen):
     def prepare(self, source: ImageSource) -> Canvas:
         """The canvas depends on this image alone, so its answer never depends on its batch."""
         image, original_size, _ = decode(source, self.resized)
+        return self.lay(image, original_size)
+
+    def lay(self, image: Image.Image, original_size: Size) -> Canvas:
+        """Puts an RGB image, already resized, on the smallest canvas that holds it."""
         width, height = next(size for size in self.canvases if image.width <= size[0] and image.height <= size[1])
         pixels = np.zeros((height, width, 3), np.uint8)
         pixels[: image.height, : image.width] = np.asarray(image)
