@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -16,21 +17,29 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shapes(tmp_path_factory):
-    return scenes.write_coco(tmp_path_factory.mktemp("data"), train=160, val=24)
+def built(tmp_path_factory):
+    """Where the slow fixtures go. RDET2_TEST_KEEP keeps them from one test run to the next."""
+    return Path(os.environ.get("RDET2_TEST_KEEP") or tmp_path_factory.mktemp("built"))
 
 
 @pytest.fixture(scope="session")
-def run(shapes, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs") / "shapes"
-    tiny.rdet2("train", shapes, "--out", folder, "--epochs", 14, "--set", "train.eval_every=7", *tiny.SET)
+def shapes(built):
+    if not (folder := built / "data").exists():
+        scenes.write_coco(folder, train=160, val=24)
     return folder
 
 
 @pytest.fixture(scope="session")
-def bundle(run, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bundles") / "shapes"
-    tiny.rdet2("export", run, "--out", folder)
+def run(shapes, built):
+    if not (folder := built / "runs" / "shapes").exists():
+        tiny.rdet2("train", shapes, "--out", folder, "--epochs", 14, "--set", "train.eval_every=7", *tiny.SET)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bundle(run, built):
+    if not (folder := built / "bundles" / "shapes").exists():
+        tiny.rdet2("export", run, "--out", folder)
     return folder
 
 

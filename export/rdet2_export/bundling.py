@@ -94,7 +94,11 @@ def describe(checkpoint: Checkpoint, model: DetectionModel) -> tuple[Manifest, b
     manifest = Manifest(
         classes=checkpoint.classes,
         preprocessing=preprocessing,
-        limits=Limits(max_detections=output.max_detections, score_floor=output.score_floor),
+        limits=Limits(
+            max_detections=output.max_detections,
+            score_floor=output.score_floor,
+            leaves=checkpoint.model.tree.leaf_count,
+        ),
         hashes={},
         probe=[[float(f"{value:.6g}") for value in row] for row in found],  # type: ignore[arg-type]
     )

@@ -33,8 +33,13 @@ def fuse_convolutions(module: nn.Module) -> None:
             fuse_convolutions(child)
 
 
+class Tracer(fx.Tracer):
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return isinstance(m, nn.Conv2d) or super().is_leaf_module(m, module_qualified_name)  # deformable ones too
+
+
 def _fused(network: nn.Module) -> nn.Module:
-    traced = fx.symbolic_trace(network)
+    traced = fx.GraphModule(network, Tracer().trace(network))
 
     def layer(node: Any) -> Any:
         is_layer = isinstance(node, fx.Node) and node.op == "call_module"

@@ -23,8 +23,9 @@ def fold(model: DetectionModel, dtype: torch.dtype | None = None) -> DetectionMo
     folded = _without_batch_norm(model)
     if dtype is not None:
         folded = _cast(folded, dtype)
-    if isinstance(folded.head, TreeHead):  # a dense head holds each task's leaves as one convolution already
-        folded.head = FusedHead(folded.head)
+    for name, head in list(folded.named_modules()):
+        if isinstance(head, TreeHead):  # a dense head holds each task's leaves as one convolution already
+            folded.set_submodule(name, FusedHead(head))
     return folded
 
 

@@ -51,8 +51,8 @@ ONNX_TRANSLATIONS: dict[Any, Any] = {torch.ops.rdet2.nms.default: _nms_in_onnx}
 class FixedShapeOperators(Operators):
     """No data-dependent shape or loop, so the model fits in a CUDA graph. One instance serves one forward pass."""
 
-    def __init__(self, dtype: torch.dtype, rounds: int = ROUNDS) -> None:
-        self.dtype, self.rounds = dtype, rounds
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
         self.unsettled: list[Tensor] = []
 
     def nms(self, boxes: Tensor, scores: Tensor, groups: Tensor, group_count: int, iou: float, limit: int) -> Tensor:
@@ -66,7 +66,7 @@ class FixedShapeOperators(Operators):
         matrix = suppresses.to(self.dtype)  # [M, N, N]; its sums only matter as zero or not, so fp16 is exact
 
         kept = before = present = (scores > 0).to(self.dtype)[:, None]
-        for _ in range(self.rounds):
+        for _ in range(ROUNDS):
             before, kept = kept, (present - kept @ matrix).relu()
         self.unsettled.append((kept - before).abs().float().sum((1, 2)))
         return scores * kept[:, 0].to(scores.dtype)

@@ -18,6 +18,7 @@ class Outputs(NamedTuple):
     scores: NDArray[np.float32]  # [B, D]
     classes: NDArray[np.int32]  # [B, D] positions in the model's class list
     counts: NDArray[np.int32]  # [B] rows above the model's score floor
+    leaves: NDArray[np.float32] | None = None  # [B, D, J, 7] as in `Detections`; the first exporter's graphs have none
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +31,22 @@ class Detections:
     labels: list[str]
     width: int
     height: int
+    # [N, J, 7] what each of the tree's leaves says: x1, y1, x2, y2, score, and its weights in the class and in the box
+    leaves: NDArray[np.float32] | None = None
 
     @classmethod
     def from_outputs(cls, outputs: Outputs, canvases: Sequence[Canvas], classes: Sequence[Category]) -> list[Self]:
         found = []
-        for canvas, boxes, scores, indices, count in zip(canvases, *outputs, strict=True):
+        for slot, (canvas, boxes, scores, indices, count) in enumerate(zip(canvases, *outputs[:4], strict=True)):
             categories = [classes[index] for index in indices[:count].tolist()]
             ids = np.array([category.id for category in categories], np.int64)
             labels = [category.name for category in categories]
-            found.append(cls(canvas.to_original(boxes[:count]), scores[:count], ids, labels, *canvas.original_size))
+            leaves = None
+            if outputs.leaves is not None:
+                leaves = outputs.leaves[slot, :count].copy()
+                leaves[..., :4] = canvas.to_original(leaves[..., :4])
+            width, height = canvas.original_size
+            found.append(cls(canvas.to_original(boxes[:count]), scores[:count], ids, labels, width, height, leaves))
         return found
 
     def __len__(self) -> int:
@@ -56,16 +64,23 @@ class Detections:
             scores=self.scores[rows],
             class_ids=self.class_ids[rows],
             labels=[self.labels[row] for row in rows],
+            leaves=None if self.leaves is None else self.leaves[rows],
         )
 
     def table(self) -> NDArray[np.float64]:
         """[N, 6] as x1, y1, x2, y2, score, class id."""
         return np.column_stack([self.boxes, self.scores, self.class_ids]).astype(np.float64)
 
-    def to_reply(self, model: str) -> dict[str, Any]:
+    def to_reply(self, model: str, explain: bool = False) -> dict[str, Any]:
         """The JSON of `POST /detect`."""
         boxes = self.boxes.astype(np.float64).round(2).tolist()
         scores = self.scores.astype(np.float64).round(5).tolist()
         rows = zip(self.labels, self.class_ids.tolist(), scores, boxes, strict=True)
         detections = [{"label": label, "class_id": id_, "score": score, "box": box} for label, id_, score, box in rows]
+        if explain and self.leaves is not None:
+            for detection, leaves in zip(detections, self.leaves.astype(np.float64).round(5).tolist(), strict=True):
+                detection["leaves"] = [
+                    {"box": [round(edge, 2) for edge in box], "score": score, "class_weight": p, "box_weight": q}
+                    for *box, score, p, q in leaves
+                ]
         return {"model": model, "width": self.width, "height": self.height, "detections": detections}

@@ -7,6 +7,7 @@ from torch import nn
 import tiny
 from rdet2.backends import gpu
 from rdet2.canvas import stack
+from rdet2.manifest import Limits
 from rdet2_export.cudnn import FusedConvolution, fuse_convolutions
 from rdet2_export.fold import fold
 from rdet2_export.lowerings import FixedShapeOperators
@@ -62,7 +63,7 @@ def test_the_cudnn_rewrite_keeps_the_networks_meaning(monkeypatch, family, fused
 def test_the_fp16_model_could_be_captured_in_a_cuda_graph(family):
     """Meta tensors hold no values and mix with no others, so reading a value or making a CPU tensor would raise."""
     folded, operators = fold(tiny.model(family).to("meta"), torch.float16), FixedShapeOperators(torch.float16)
-    expected = gpu.tensors((3, 96, 128, 3), folded.config.output.max_detections)
+    expected = gpu.tensors((3, 96, 128, 3), Limits(max_detections=100, score_floor=0, leaves=2))
     pixels, sizes = (torch.from_numpy(np.empty(shape, kind)).to("meta") for kind, shape in list(expected.values())[:2])
     outputs = [*folded(pixels, sizes, operators), operators.converged(sizes)]
     described = [(str(output.dtype).removeprefix("torch."), output.shape) for output in outputs]

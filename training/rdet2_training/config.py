@@ -11,18 +11,25 @@ from rdet2.schema import Frozen
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 TopK = Annotated[int, Field(ge=1, le=3840)]  # the most that TensorRT's TopK takes
+BoxLoss = Literal["smooth_l1", "balanced_l1", "iou", "giou"]  # iou is −log IoU
 
 
 class TreeConfig(Frozen):
     variant: Literal["plain", "B", "M", "T", "Lite"] = "M"
+    leaves: int = Field(default=2, ge=2, le=64)  # the paper has two; a plain head is one, whatever this says
     router_width: int = Field(default=256, ge=4)  # Lite takes a quarter of both widths
     mask_width: int = Field(default=64, ge=4)
     selective_weight: float = Field(default=0.5, ge=0, le=0.95)  # λ; nearer 1 the router gets no gradient
+
+    @property
+    def leaf_count(self) -> int:
+        return 1 if self.variant == "plain" else self.leaves
 
 
 class BackboneConfig(Frozen):
     name: str = "resnet50.a1_in1k"  # a timm model
     strides: tuple[PositiveInt, ...] = Field(default=(4, 8, 16, 32), min_length=1)  # the maps that feed the pyramid
+    deformable: bool = False  # its 3×3 convolutions past stride 4
 
     @model_validator(mode="after")
     def _strides_form_a_pyramid(self) -> Self:
@@ -35,6 +42,7 @@ class PyramidConfig(Frozen):
     channels: PositiveInt = 256
     separable: bool = False  # depthwise-separable 3×3 convolutions, here and in the RPN
     batch_norm: bool = False
+    balanced: bool = False  # Libra R-CNN's: every level gains the refined mean of them all
 
 
 class AnchorConfig(Frozen):
@@ -68,14 +76,24 @@ class RoiConfig(Frozen):
     sampling_ratio: PositiveInt = 2
     aligned: bool = True  # half-pixel sampling; torchvision's detectors were trained without
     canonical_size: PositiveFloat = 224  # the smallest RoI that reads the stride-16 level
-    trunk: Literal["2fc", "4conv1fc"] = "2fc"
+    trunk: Literal["2fc", "4conv1fc", "4conv1fc-res", "double-head"] = "2fc"
     batch_norm: bool = False  # after the trunk's convolutions
     width: PositiveInt = 1024
     class_specific_boxes: bool = True
-    box_loss: Literal["smooth_l1", "giou"] = "smooth_l1"
+    class_loss: Literal["cross_entropy", "focal"] = "cross_entropy"
+    box_loss: BoxLoss = "smooth_l1"
     box_loss_weight: PositiveFloat = 1
     samples: int = Field(default=512, ge=4)  # RoIs an image, in training
+    sampler: Literal["random", "iou_balanced"] = "random"
     positive_iou: Fraction = 0.5
+    dynamic: bool = False  # Dynamic R-CNN: that IoU and Smooth-L1's β follow the proposals' quality
+    cascade_ious: tuple[Fraction, ...] = ()  # Cascade R-CNN: a further stage for each, with that IoU for a positive
+
+    @model_validator(mode="after")
+    def _a_cascade_has_one_box_an_roi(self) -> Self:
+        if self.cascade_ious and self.class_specific_boxes:
+            raise ValueError("a cascade passes on one box for each RoI, so set model.rois.class_specific_boxes=false")
+        return self
 
 
 class RankingConfig(Frozen):

@@ -21,11 +21,11 @@ def describe(name: str) -> dict[str, Any]:
     config = checkpoint.model if checkpoint else presets.preset(name).model
     model = build_model(config, len(checkpoint.classes) if checkpoint else PRESET_CLASSES)
     with FlopCounterMode(display=False) as counter, torch.device("meta"):
-        head = model.head.to("meta")
-        if isinstance(head, DenseTreeHead):  # it has positions, not RoIs
-            head(torch.empty(1, head.inputs, 1, ROIS))
-        else:
-            head(torch.empty(1, ROIS, head.inputs), torch.ones(1, ROIS, dtype=torch.bool))
+        for head in model.to("meta").heads:
+            if isinstance(head, DenseTreeHead):  # it has positions, not RoIs
+                head(torch.empty(1, head.inputs, 1, ROIS))
+            else:
+                head(torch.empty(1, ROIS, head.inputs), torch.ones(1, ROIS, dtype=torch.bool))
     facts: dict[str, Any] = {
         "family": config.family,
         "backbone": config.backbone.name,
@@ -33,7 +33,7 @@ def describe(name: str) -> dict[str, Any]:
         "parameters": _parameters(model),
         "head": {
             "variant": config.tree.variant,
-            "parameters": _parameters(model.head),
+            "parameters": sum(map(_parameters, model.heads)),
             "gmacs": round(counter.get_total_flops() / 2e9, 3),
         },
     }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from rdet2.schema import Category
 from rdet2_training.models.base import DetectionModel
@@ -24,13 +25,23 @@ def transfer(
 
     positions = {category.name.casefold(): position for position, category in enumerate(known)}
     rows = {new: positions[key] for new, each in enumerate(classes) if (key := each.name.casefold()) in positions}
-    if source.head.class_rows()[0].shape[2:] != model.head.class_rows()[0].shape[2:]:  # the leaves read other features
-        return []
-    for old, new in zip(source.head.class_rows(), model.head.class_rows(), strict=True):
-        pairs = rows | {len(classes): len(known)} if model.head.has_background else rows
-        new[:, list(pairs)] = old[: len(new), list(pairs.values())]
-    for old, new in zip(source.head.box_rows(), model.head.box_rows(), strict=True):
-        new[:] = old[: len(new)].mean(1, keepdim=True)  # the average box regressor suits a new class
-        if old.shape[1] == len(known) and new.shape[1] == len(classes):
-            new[:, list(rows)] = old[: len(new), list(rows.values())]
-    return [classes[row].name for row in rows]
+    # A stage that the source lacks keeps its random start, as do leaves that read other features.
+    fitting = [
+        (old, new)
+        for old, new in zip(source.heads, model.heads, strict=False)
+        if (old.class_rows()[0].shape[2:], old.has_background) == (new.class_rows()[0].shape[2:], new.has_background)
+    ]
+    for old_head, new_head in fitting:
+        pairs = rows | {len(classes): len(known)} if new_head.has_background else rows
+        for old, new in zip(old_head.class_rows(), new_head.class_rows(), strict=True):
+            new[:, list(pairs)] = _repeated(old, len(new))[:, list(pairs.values())]
+        for old, new in zip(old_head.box_rows(), new_head.box_rows(), strict=True):
+            old = _repeated(old, len(new))
+            new[:] = old.mean(1, keepdim=True)  # the average box regressor suits a new class
+            if old.shape[1] == len(known) and new.shape[1] == len(classes):
+                new[:, list(rows)] = old[:, list(rows.values())]
+    return [classes[row].name for row in rows] if fitting else []
+
+
+def _repeated(leaves: Tensor, count: int) -> Tensor:
+    return leaves[torch.arange(count) % len(leaves)]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rdet2.backends import gpu
 from rdet2.canvas import Canvas
+from rdet2.manifest import INPUTS, Limits
 
 Shape = tuple[int, ...]
 Enqueue = Callable[[int], None]  # takes a stream handle
@@ -55,27 +56,27 @@ class Buffer:
 class GraphStream:
     """One stream on one GPU, with a graph of upload, compute and download for each shape that it has met."""
 
-    def __init__(self, device: int, bind: Bind, largest_pixels: Shape, detections: int) -> None:
-        self.device, self.bind, self.detections = device, bind, detections
+    def __init__(self, device: int, bind: Bind, largest_pixels: Shape, limits: Limits) -> None:
+        self.device, self.bind, self.limits = device, bind, limits
         checked(runtime.cudaSetDevice(device))
         self.stream = checked(runtime.cudaStreamCreateWithFlags(runtime.cudaStreamNonBlocking))
-        self.buffers = {name: Buffer(*kind) for name, kind in gpu.tensors(largest_pixels, detections).items()}
+        self.buffers = {name: Buffer(*kind) for name, kind in gpu.tensors(largest_pixels, limits).items()}
         self.graphs: dict[Shape, tuple[Any, Enqueue]] = {}  # a graph needs its enqueue's context alive
 
     def __call__(self, canvases: Sequence[Canvas]) -> list[NDArray[Any]]:
         checked(runtime.cudaSetDevice(self.device))
         shape = (gpu.padded_size(len(canvases)), *canvases[0].pixels.shape)
-        views = {name: self.buffers[name].view(each) for name, (_, each) in gpu.tensors(shape, self.detections).items()}
+        views = {name: self.buffers[name].view(each) for name, (_, each) in gpu.tensors(shape, self.limits).items()}
         gpu.fill(views["pixels"], views["sizes"], canvases)
         if shape not in self.graphs:
             with CAPTURING:
                 self.graphs[shape] = self._capture(views)
         checked(runtime.cudaGraphLaunch(self.graphs[shape][0], self.stream))
         checked(runtime.cudaStreamSynchronize(self.stream))
-        return [views[name] for name in gpu.OUTPUTS]
+        return [view for name, view in views.items() if name not in INPUTS]
 
     def _capture(self, views: dict[str, NDArray[Any]]) -> tuple[Any, Enqueue]:
-        inputs = {name: view.shape for name, view in views.items() if name not in gpu.OUTPUTS}
+        inputs = {name: view.shape for name, view in views.items() if name in INPUTS}
         enqueue = self.bind(inputs, {name: buffer.device for name, buffer in self.buffers.items()})
 
         def copy(target: int, source: int, size: int) -> None:
@@ -87,7 +88,7 @@ class GraphStream:
             for name in inputs:
                 copy(self.buffers[name].device, self.buffers[name].host, views[name].nbytes)
             enqueue(int(self.stream))
-            for name in gpu.OUTPUTS:
+            for name in views.keys() - inputs:
                 copy(self.buffers[name].host, self.buffers[name].device, views[name].nbytes)
 
         work()  # a first run does set-up that cannot be captured

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rdet2.backends.base import Runner
 from rdet2.canvas import Canvas, Preprocessing
 from rdet2.detections import Outputs
+from rdet2.manifest import Limits
 
 OUTPUTS = (*Outputs._fields, "converged")  # converged [B]: 1 where NMS reached its fixed point
 STREAMS = 2  # for each GPU: one's copies overlap the other's compute
@@ -28,9 +29,9 @@ def largest_pixels(preprocessing: Preprocessing, max_batch: int) -> tuple[int, .
     return padded_size(max_batch), side, side, 3
 
 
-def tensors(pixels: tuple[int, ...], detections: int) -> dict[str, tuple[type, tuple[int, ...]]]:
+def tensors(pixels: tuple[int, ...], limits: Limits) -> dict[str, tuple[type, tuple[int, ...]]]:
     """The type and shape of each input and output."""
-    batch = pixels[0]
+    batch, detections = pixels[0], limits.max_detections
     return {
         "pixels": (np.uint8, pixels),
         "sizes": (np.int32, (batch, 2)),
@@ -38,6 +39,7 @@ def tensors(pixels: tuple[int, ...], detections: int) -> dict[str, tuple[type, t
         "scores": (np.float32, (batch, detections)),
         "classes": (np.int32, (batch, detections)),
         "counts": (np.int32, (batch,)),
+        **({"leaves": (np.float32, (batch, detections, limits.leaves, 7))} if limits.leaves else {}),
         "converged": (np.int32, (batch,)),
     }
 
@@ -54,7 +56,7 @@ def exact(fixed: FixedRunner, fallback: Runner) -> Runner:
     def run(canvases: Sequence[Canvas]) -> Outputs:
         *fields, converged = (np.array(field[: len(canvases)]) for field in fixed(canvases))
         for row in np.flatnonzero(converged == 0).tolist():
-            for field, redone in zip(fields, fallback([canvases[row]]), strict=True):
+            for field, redone in zip(fields, fallback([canvases[row]]), strict=False):
                 field[row] = redone[0]
         return Outputs(*fields)
 

@@ -8,7 +8,6 @@ from typing import Any
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from rdet2.backends import gpu
 from rdet2.backends.base import Backend, Options, Runner, cores
 from rdet2.bundle import Bundle
 from rdet2.canvas import Canvas, stack
@@ -32,7 +31,7 @@ def open_session(graph: Path, provider: str | tuple[str, dict[str, Any]], thread
 
 
 def run(session: ort.InferenceSession, canvases: Sequence[Canvas]) -> Outputs:
-    return Outputs(*session.run(Outputs._fields, dict(zip(INPUTS, stack(canvases), strict=True))))
+    return Outputs(*session.run(None, dict(zip(INPUTS, stack(canvases), strict=True))))
 
 
 def exact_on_cpu(bundle: Bundle) -> Runner:
@@ -52,7 +51,7 @@ class BoundSession:
         inputs = [ort.OrtValue.ortvalue_from_numpy(array, *self.place) for array in stack(canvases)]
         for name, value in zip(INPUTS, inputs, strict=True):
             binding.bind_ortvalue_input(name, value)
-        for name in gpu.OUTPUTS:
-            binding.bind_output(name, *self.place)
+        for output in self.session.get_outputs():
+            binding.bind_output(output.name, *self.place)
         self.session.run_with_iobinding(binding)
         return list(binding.copy_outputs_to_cpu())

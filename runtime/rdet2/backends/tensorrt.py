@@ -14,14 +14,14 @@ from rdet2.errors import Rdet2Error
 def load(bundle: Bundle, options: Options) -> Backend:
     max_batch, precision = options.max_batch or GPU_BATCH, bundle.graph("tensorrt").precision
     largest = gpu.largest_pixels(bundle.manifest.preprocessing, max_batch)
-    fallback, detections = onnxruntime.exact_on_cpu(bundle), bundle.manifest.limits.max_detections
+    fallback, limits = onnxruntime.exact_on_cpu(bundle), bundle.manifest.limits
 
     def replica(device: int, serialized: bytes) -> list[Runner]:
         trt, logger = engines.library()
         runtime = trt.Runtime(logger)
         if (engine := runtime.deserialize_cuda_engine(serialized)) is None:
             raise engines.StaleEngineError(f"TensorRT cannot load the engine: {logger.last_error}")
-        streams = [cuda.GraphStream(device, Contexts(runtime, engine), largest, detections) for _ in range(gpu.STREAMS)]
+        streams = [cuda.GraphStream(device, Contexts(runtime, engine), largest, limits) for _ in range(gpu.STREAMS)]
         runners = [gpu.exact(stream, fallback) for stream in streams]
         try:
             check_probe(bundle, Backend("tensorrt", "cuda", precision, max_batch, runners))

@@ -4,11 +4,13 @@ import logging
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 from torchvision.models import mobilenet_v3_large
 
 from rdet2.errors import Rdet2Error
 from rdet2_training.config import BackboneConfig
+from rdet2_training.models.deformable import DeformableConvolution
 
 logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier's weights, which no detector uses
 
@@ -36,19 +38,47 @@ def create_backbone(config: BackboneConfig, pretrained: bool) -> tuple[nn.Module
         return TorchvisionMobileNet(), [160, 960]
     if not timm.is_model(config.name):
         raise Rdet2Error(f"timm has no model {config.name!r}; try resnet18.a1_in1k")
-    stages: Any = timm.create_model(config.name, features_only=True).feature_info
+    # Swin is built for one image size unless told otherwise.
+    options: Any = {"strict_img_size": False, "always_partition": True} if config.name.startswith("swin_") else {}
+    with torch.device("meta"):
+        stages: Any = timm.create_model(config.name, features_only=True, **options).feature_info
     available = [stage["reduction"] for stage in stages]
     if not set(config.strides) <= set(available):
         raise Rdet2Error(f"{config.name} has maps at strides {available}; set model.backbone.strides among them")
     indices = [available.index(stride) for stride in config.strides]
     try:
-        backbone = timm.create_model(config.name, features_only=True, out_indices=indices, pretrained=pretrained)
+        backbone = timm.create_model(
+            config.name, features_only=True, out_indices=indices, pretrained=pretrained, **options
+        )
     except (OSError, RuntimeError) as error:
         raise Rdet2Error(
             f"cannot fetch the ImageNet weights of {config.name} ({type(error).__name__}): "
             "check the network, or start from --init aquarium, which needs none"
         ) from error
+    if config.deformable:
+        _deform(backbone, config.name)
     return backbone, [stages[index]["num_chs"] for index in indices]
+
+
+def feature_maps(backbone: nn.Module, images: Tensor) -> list[Tensor]:
+    """Each [B, C, h, w], though transformers put channels last."""
+    maps = backbone(images)
+    return (
+        [level.permute(0, 3, 1, 2) for level in maps] if getattr(backbone, "output_fmt", "") == "NHWC" else list(maps)
+    )
+
+
+def _deform(backbone: nn.Module, name: str) -> None:
+    early = early_stages(backbone, 4)
+    chosen = {
+        place: layer
+        for place, layer in backbone.named_modules()
+        if type(layer) is nn.Conv2d and (layer.kernel_size, layer.padding) == ((3, 3), (1, 1)) and layer not in early
+    }
+    if not chosen:
+        raise Rdet2Error(f"{name} has no 3×3 convolution past stride 4: set model.backbone.deformable=false")
+    for place, layer in chosen.items():
+        backbone.set_submodule(place, DeformableConvolution(layer))
 
 
 def early_stages(backbone: nn.Module, stride: int) -> list[nn.Module]:

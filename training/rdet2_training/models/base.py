@@ -10,6 +10,7 @@ from rdet2.canvas import Canvas, stack
 from rdet2.detections import Outputs
 from rdet2_training.config import RankingConfig
 from rdet2_training.draws import Draws
+from rdet2_training.models.backbone import feature_maps
 from rdet2_training.models.operators import EAGER, Operators
 from rdet2_training.tree.head import Head
 
@@ -29,10 +30,13 @@ class Predictions(NamedTuple):
     scores: Tensor
     classes: Tensor
     counts: Tensor
+    leaves: Tensor
 
     @classmethod
-    def from_ranked(cls, boxes: Tensor, scores: Tensor, classes: Tensor, config: RankingConfig) -> "Predictions":
-        return cls(boxes, scores, classes.int(), (scores > config.score_floor).float().sum(1).int())
+    def from_ranked(
+        cls, boxes: Tensor, scores: Tensor, classes: Tensor, leaves: Tensor, config: RankingConfig
+    ) -> "Predictions":
+        return cls(boxes, scores, classes.int(), (scores > config.score_floor).float().sum(1).int(), leaves)
 
     def to_numpy(self) -> Outputs:
         return Outputs(*(tensor.cpu().numpy() for tensor in self))
@@ -74,7 +78,7 @@ class DetectionModel(nn.Module):
 
     def encode(self, pixels: Tensor, sizes: Tensor) -> list[Tensor]:
         """Feature maps [B, C, h, w], finest first."""
-        return list(self.backbone(self.normalise(pixels, sizes)))
+        return feature_maps(self.backbone, self.normalise(pixels, sizes))
 
     def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
         raise NotImplementedError
@@ -82,6 +86,11 @@ class DetectionModel(nn.Module):
     def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
         """Each term is a mean over images, so that splitting a batch among processes changes nothing."""
         raise NotImplementedError
+
+    @property
+    def heads(self) -> list[Head]:
+        """`head`, and then those of a cascade's later stages."""
+        return [module for module in self.modules() if isinstance(module, Head)]
 
     @property
     def device(self) -> torch.device:

@@ -11,13 +11,23 @@ from rdet2_training.models.backbone import create_backbone
 from rdet2_training.models.base import DetectionModel, Normalise, Predictions, Targets, inside
 from rdet2_training.models.masked_resnet import STRIDES, MaskedResNet
 from rdet2_training.models.operators import EAGER, Operators
-from rdet2_training.models.ranking import take, top, unravel
+from rdet2_training.models.ranking import rank, take
 from rdet2_training.models.transformer import Layer, cell_positions
 from rdet2_training.tree import losses
 from rdet2_training.tree.head import Decisions
 from rdet2_training.tree.variants import dense, grow_tree
 
 L1_WEIGHT, GIOU_WEIGHT, NO_OBJECT_WEIGHT = 5, 2, 0.1
+
+
+class FractionCoder:
+    """DETR's deltas are the logits of a box as fractions of its image, so leaves blend before the sigmoid."""
+
+    def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
+        return _corners(deltas.sigmoid()) * references
+
+
+CODER = FractionCoder()
 
 
 class Detr(DetectionModel):
@@ -64,14 +74,15 @@ class Detr(DetectionModel):
 
     def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
         decisions, output = self._decide(features, sizes)[-1], self.config.output
-        found = _corners(decisions.fused_deltas()[:, :, 0].sigmoid()) * _scale(sizes)  # leaves blend before the sigmoid
+        scale = _scale(sizes).expand(-1, decisions.deltas.shape[1], -1)
         scores = decisions.probabilities()[..., :-1]
         if not self.config.runners_up:
             scores = scores * (scores >= scores.amax(2, keepdim=True)).to(scores.dtype)
-        found, shown = boxes.clip(found, torch.ones_like(found[..., 0]), sizes)
-        scores, pairs = top((scores * shown[..., None]).flatten(1), output.max_detections)
-        queries, classes = unravel(pairs, self.classes)
-        return Predictions.from_ranked(take(found, queries), scores, classes, output)
+        found = CODER.decode(decisions.fused_deltas()[:, :, 0], scale)
+        _, shown = boxes.clip(found, torch.ones_like(found[..., 0]), sizes)
+        best = rank(scores * shown[..., None], decisions, scale, output.max_detections, exclusive=True)
+        found, _ = boxes.clip(best.found(CODER), best.scores, sizes)
+        return Predictions.from_ranked(found, best.scores, best.classes, best.leaves(CODER), output)
 
     def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
         scaled = Targets(torch.cat(boxes.to_centres(targets.boxes / _scale(sizes)), 2), targets.classes)

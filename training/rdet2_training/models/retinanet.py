@@ -11,7 +11,7 @@ from rdet2_training.models.backbone import create_backbone
 from rdet2_training.models.base import DetectionModel, Normalise, Predictions, Targets
 from rdet2_training.models.operators import EAGER, Operators
 from rdet2_training.models.pyramid import Pyramid
-from rdet2_training.models.ranking import suppress, take, top, unravel
+from rdet2_training.models.ranking import Candidates, rank, suppress, take, top
 from rdet2_training.models.sampling import match
 from rdet2_training.tree import losses
 from rdet2_training.tree.dense import DenseTreeHead
@@ -41,24 +41,20 @@ class RetinaNet(DetectionModel):
         return [self.head(level) for level in maps], self.anchors(maps)
 
     def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
-        picks = []
-        for decisions, anchors in zip(*self._levels(features), strict=True):
-            scores, pairs = top(decisions.probabilities(exclusive=False).flatten(1), self.config.dense.candidates)
-            owners, classes = unravel(pairs, self.classes)
-            picks.append((scores, classes, take(decisions.fused_deltas()[:, :, 0], owners), take(anchors, owners)))
-        scores, *fields = (torch.cat(field, 1) for field in zip(*picks, strict=True))
-        scores, best = top(scores, self.config.output.candidates)
-        classes, deltas, anchors = (take(field, best) for field in fields)
-        return suppress(
-            CODER.decode(deltas, anchors), scores, classes, self.classes, sizes, self.config.output, operators
-        )
+        picks = [
+            rank(decisions.probabilities(exclusive=False), decisions, anchors, self.config.dense.candidates, False)
+            for decisions, anchors in zip(*self._levels(features), strict=True)
+        ]
+        candidates = Candidates(*(torch.cat(field, 1) for field in zip(*picks, strict=True)))
+        scores, best = top(candidates.scores, self.config.output.candidates)
+        return suppress(candidates.at(best, scores), CODER, self.classes, sizes, self.config.output, operators)
 
     def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
         config, weight = self.config.dense, self.config.tree.selective_weight
         levels, anchors_by_level = self._levels(features)
         decisions = Decisions(*(torch.cat(field, 1) for field in zip(*levels, strict=True)))
         anchors = torch.cat(anchors_by_level, 1)
-        objects, positive, negative = match(anchors, targets, config.positive_iou, config.negative_iou, rescue=True)
+        objects, _, positive, negative = match(anchors, targets, config.positive_iou, config.negative_iou, rescue=True)
 
         wanted = CODER.encode(take(targets.boxes, objects), anchors)[:, :, None]
         present = take(targets.classes, objects)[..., None] == torch.arange(self.classes, device=objects.device)

@@ -10,9 +10,12 @@ from rdet2_training.models import boxes
 from rdet2_training.models.base import IGNORED, Targets
 from rdet2_training.models.ranking import take
 
+IOU_BANDS = 3
+
 
 class Matches(NamedTuple):
     objects: Tensor  # [B, N] the labelled box that each candidate overlaps most
+    iou: Tensor  # [B, N] with that box
     positive: Tensor  # [B, N] bool
     negative: Tensor  # [B, N] bool; a candidate may be neither
 
@@ -27,7 +30,9 @@ class Samples(NamedTuple):
 
 
 @torch.no_grad()
-def match(candidates: Tensor, targets: Targets, positive_iou: float, negative_iou: float, rescue: bool) -> Matches:
+def match(
+    candidates: Tensor, targets: Targets, positive_iou: Tensor | float, negative_iou: Tensor | float, rescue: bool
+) -> Matches:
     """Label candidates [B, N, 4] by IoU. With `rescue`, an object's best candidates count however poor they are."""
     rows = []
     for image_candidates, labelled, classes in zip(candidates, *targets, strict=True):  # [G, N] an image is large
@@ -43,14 +48,27 @@ def match(candidates: Tensor, targets: Targets, positive_iou: float, negative_io
         if rescue:
             positive |= (overlaps - overlaps.amax(1, keepdim=True).clamp(min=boxes.TINY)).amax(0) >= 0
         in_crowd = (shared * is_ignored[:, None]).amax(0) > areas / 2
-        rows.append((objects, positive, (best < negative_iou) & ~positive & ~in_crowd))
+        rows.append((objects, best, positive, (best < negative_iou) & ~positive & ~in_crowd))
     return Matches(*map(torch.stack, zip(*rows, strict=True)))
 
 
-def sample(matches: Matches, targets: Targets, count: int, max_positives: int, draws: Draws) -> Samples:
-    """Up to `max_positives` random positives an image, filled up to `count` with random negatives."""
+def sample(
+    matches: Matches,
+    targets: Targets,
+    count: int,
+    max_positives: int,
+    draws: Draws,
+    balance_below: Tensor | float | None = None,
+) -> Samples:
+    """Up to `max_positives` random positives an image, filled up to `count` with random negatives.
+
+    Libra R-CNN draws evenly: positives from each object, and negatives from each band of IoU under `balance_below`.
+    """
     candidates = matches.positive.shape[1]
     lots = draws.uniform(candidates)
+    if balance_below is not None:
+        bands = torch.where(matches.negative, (matches.iou / balance_below * IOU_BANDS).long(), -1)
+        lots = _in_turns(lots, torch.where(matches.positive, IOU_BANDS + matches.objects, bands))
     winners = torch.where(matches.positive, lots, -1).topk(min(max_positives, candidates), dim=1).indices
     chosen = torch.zeros_like(matches.positive).scatter(1, winners, True) & matches.positive
     ranks, positions = torch.where(chosen, lots + 2, torch.where(matches.negative, lots, -1)).topk(
@@ -58,3 +76,11 @@ def sample(matches: Matches, targets: Targets, count: int, max_positives: int, d
     )
     objects = take(matches.objects, positions)
     return Samples(positions, ranks >= 0, ranks >= 2, Targets(*(take(field, objects) for field in targets)))
+
+
+def _in_turns(lots: Tensor, groups: Tensor) -> Tensor:
+    """New lots in (0, 1], under which every group's first draw beats any group's second, and so on."""
+    order = (groups + lots.double()).argsort(dim=1)
+    ordered = groups.gather(1, order)
+    turns = torch.arange(lots.shape[1], device=lots.device) - torch.searchsorted(ordered, ordered)
+    return 1 / (1 + torch.empty_like(turns).scatter(1, order, turns) + lots)

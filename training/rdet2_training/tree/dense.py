@@ -1,14 +1,10 @@
 """The tree for a one-stage detector: leaves and router are convolutions, and every position is routed."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from rdet2_training.config import TreeConfig
-from rdet2_training.tree.head import Decisions, Head
-
-PRIOR = 0.01  # each class's first probability, so that the background does not swamp the first steps
+from rdet2_training.tree.head import RARE, Decisions, Head
 
 
 class DenseTreeHead(Head):
@@ -20,12 +16,12 @@ class DenseTreeHead(Head):
         self, config: TreeConfig, towers: tuple[nn.Module, nn.Module], width: int, anchors: int, classes: int
     ) -> None:
         super().__init__()
-        self.inputs, self.anchors, self.leaves = width, anchors, 1 if config.variant == "plain" else 2
+        self.inputs, self.anchors, self.leaves = width, anchors, config.leaf_count
         self.class_tower, self.box_tower = towers
         # Output channels run [anchor, leaf, class or delta].
         self.class_leaves = nn.Conv2d(width, anchors * self.leaves * classes, 3, padding=1)
         self.box_leaves = nn.Conv2d(width, anchors * self.leaves * 4, 3, padding=1)
-        for leaves, bias in ((self.class_leaves, math.log(PRIOR / (1 - PRIOR))), (self.box_leaves, 0)):
+        for leaves, bias in ((self.class_leaves, RARE), (self.box_leaves, 0)):
             nn.init.normal_(leaves.weight, std=0.01)
             nn.init.constant_(leaves.get_parameter("bias"), bias)
         self.router = None

@@ -1,11 +1,14 @@
 """The tree's forward pass (eq. 1–2)."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rdet2_training.precision import full_precision
+
+RARE = math.log(0.01 / 0.99)  # each class's first logit under focal loss, so that the background does not swamp it
 
 
 class Decisions(NamedTuple):
@@ -26,8 +29,10 @@ class Decisions(NamedTuple):
 
     def probabilities(self, exclusive: bool = True) -> Tensor:
         """Eq. 1, c = Σ pⱼ cⱼ: [B, N, C]. Under focal loss, classes are not exclusive and there is no background."""
-        leaves = self.class_logits.softmax(3) if exclusive else self.class_logits.sigmoid()
-        return (self.class_routes.softmax(2)[..., None] * leaves).sum(2)
+        return (self.class_routes.softmax(2)[..., None] * self.leaf_probabilities(exclusive)).sum(2)
+
+    def leaf_probabilities(self, exclusive: bool) -> Tensor:
+        return self.class_logits.softmax(3) if exclusive else self.class_logits.sigmoid()
 
     def fused_deltas(self) -> Tensor:
         """Eq. 2, b = Σ qⱼ bⱼ: [B, N, K, 4]."""
@@ -57,11 +62,11 @@ class Masks(nn.Module):
 class Leaves(nn.Linear):
     """J linear predictors, stored as the row blocks of one matrix."""
 
-    def __init__(self, width: int, outputs: int, count: int, std: float) -> None:
+    def __init__(self, width: int, outputs: int, count: int, std: float, bias: float = 0) -> None:
         super().__init__(width, count * outputs)
         self.count = count
         nn.init.normal_(self.weight, std=std)
-        nn.init.zeros_(self.bias)
+        nn.init.constant_(self.bias, bias)
 
     def predict(self, features: Tensor, masks: Tensor | None) -> Tensor:
         """Leaf j reads the features [B, N, F] through mask j: [B, N, J·outputs]."""
@@ -89,7 +94,7 @@ class Head(nn.Module):
 class TreeHead(Head):
     """Features [B, N, inputs] → decisions. The variants differ only in their parts.
 
-    plain: one leaf.   B: two leaves and a router.   M, Lite: B with masks.   T: M with a tower for each task.
+    plain: one leaf.   B: leaves and a router.   M, Lite: B with masks.   T: M with a tower for each task.
     """
 
     def __init__(

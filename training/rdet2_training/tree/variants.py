@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from rdet2_training.config import TreeConfig
-from rdet2_training.tree.head import Leaves, Masks, TreeHead
+from rdet2_training.tree.head import RARE, Leaves, Masks, TreeHead
 
 Grid = tuple[int, int, int]  # height, width, channels: the shape that flat features have
 
@@ -31,9 +31,10 @@ def grow_tree(
     width: int,
     classes: int,
     boxes: int,
+    background: bool = True,
 ) -> TreeHead:
     """`layers` are the trunk, class tower and box tower, which lead from `grid` to `width` features."""
-    leaves = 1 if config.variant == "plain" else 2
+    leaves = config.leaf_count
     narrowing = 4 if config.variant == "Lite" else 1
     cells, channels = grid[0] * grid[1], grid[2]
 
@@ -51,6 +52,8 @@ def grow_tree(
         masks = Masks(encoder, cells * narrow, leaves, width)
 
     trunk, class_tower, box_tower = (nn.Sequential(*part) for part in layers)
-    class_leaves = Leaves(width, classes + 1, leaves, std=0.01)
+    class_leaves = Leaves(width, classes + background, leaves, std=0.01, bias=0 if background else RARE)
     box_leaves = Leaves(width, boxes * 4, leaves, std=0.001)
-    return TreeHead(cells * channels, trunk, class_tower, box_tower, class_leaves, box_leaves, router, masks)
+    head = TreeHead(cells * channels, trunk, class_tower, box_tower, class_leaves, box_leaves, router, masks)
+    head.has_background = background
+    return head
