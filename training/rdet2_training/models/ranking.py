@@ -25,9 +25,11 @@ def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def take(values: Tensor, positions: Tensor) -> Tensor:
     """values[b, positions[b, k]]: [B, N] or [B, N, width], and [B, K] → [B, K] or [B, K, width]."""
-    if values.ndim == 3:
-        positions = positions[..., None].expand(-1, -1, values.shape[2])
-    return torch.gather(values, 1, positions)
+    if values.ndim == 2:
+        return torch.gather(values, 1, positions)
+    # Whole rows at a time. OpenVINO also miscompiles an element-wise gather from a slice.
+    starts = torch.arange(values.shape[0], device=values.device)[:, None] * values.shape[1]
+    return torch.embedding(values.flatten(0, 1), positions + starts)
 
 
 class Candidates(NamedTuple):
