@@ -11,7 +11,7 @@ def check(data: Data, as_json: Json = False) -> None:
     with needs_extra("train", "reading a data set"):
         from rdet2_training.data.dataset import read_dataset
 
-    dataset = read_dataset(data)
+    dataset = read_dataset(data, decode_all=True)
     summary = dataset.summary()
     if as_json:
         print(json.dumps(summary))
@@ -22,4 +22,4 @@ def check(data: Data, as_json: Json = False) -> None:
         results.print(f"note: {note}")
     for file, message in dataset.problems:
         results.print(f"{file}: {message}")
-    results.print(f"problems: {len(dataset.problems)}")
+    results.print(f"problems: {len(dataset.problems)}; boxes left out: {dataset.boxes_left_out}")

@@ -60,6 +60,11 @@ EXIF_ORIENTATIONS = {
 }
 
 
+class Header(NamedTuple):
+    size: Size  # upright
+    orientation: Orientation
+
+
 class Decoded(NamedTuple):
     image: Image.Image  # upright RGB, resized
     size: Size  # upright, before resizing
@@ -69,8 +74,6 @@ class Decoded(NamedTuple):
 def decode(source: ImageSource, resize: Callable[[Size], Size] = lambda size: size) -> Decoded:
     """Decode `source`, at the size that `resize` chooses from its upright size."""
     with _opened(source) as image:
-        if image.format == "TIFF":
-            image.load()  # Pillow turns a TIFF upright as it loads, and drops the tag
         orientation = _orientation(image)
         size = orientation.size(image.size)
         target = resize(size)
@@ -99,7 +102,20 @@ def decoded_pixels(source: ImageSource, resize: Callable[[Size], Size] = lambda 
         return image.width * image.height
 
 
+def read_header(source: ImageSource, check_pixels: bool = False) -> Header:
+    """`check_pixels` also decodes the image, as cheaply as can be, which finds a file that is cut short."""
+    with _opened(source) as image:
+        orientation = _orientation(image)
+        header = Header(orientation.size(image.size), orientation)
+        if check_pixels:
+            image.draft(None, (1, 1))
+            image.load()
+        return header
+
+
 def _orientation(image: Image.Image) -> Orientation:
+    if image.format == "TIFF":  # Pillow gives its upright size, and turns it as it loads
+        return Orientation()
     return EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
 
 

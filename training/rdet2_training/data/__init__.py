@@ -1,5 +1,5 @@
 """From a folder of labelled images to training batches.
 
-A reader (coco, voc, yolo) lists what the labels say; `verify` holds that against the images; `dataset` picks the
-reader and keeps the result. Only `augment` and `batches` serve training alone.
+A reader in `formats` lists what the labels say; `verify` holds that against the images; `dataset` picks the reader and
+keeps the result, each `split` as flat arrays. Only `augment` and `batches` serve training alone, and need torch.
 """

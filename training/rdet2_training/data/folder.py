@@ -1,12 +1,15 @@
 """A data set's files, found again although the paths in its labels come from another computer."""
 
+import json
 import operator
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePath, PureWindowsPath
+from typing import Any
+from urllib.parse import unquote
 
 from rdet2.errors import Rdet2Error
 from rdet2.files import walk
@@ -21,48 +24,83 @@ SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
+UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each name
+
+Place = tuple[str, ...]  # a folder's parts, which hash and compare far faster than a path
 
 
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.files = sorted(walk(root))
+        self.files = sorted(walk(root), key=lambda file: file.parts)
+        self._suffixes = [file.suffix.lower() for file in self.files]
         self.images = self.with_suffix(*SUFFIXES)
-        self._by_stem = defaultdict(list)
+
+        # Frames of many videos share their names, so each image is also filed under its folder's.
+        self._by_name: dict[tuple[str | None, str], list[Path]] = defaultdict(list)
         for image in self.images:
-            self._by_stem[_plain(image.stem)].append(image)
-        self._splits = {folder: self.split_of(folder) for folder in {image.parent for image in self.images}}
+            stem = plain(image.stem)
+            self._by_name[None, stem].append(image)
+            self._by_name[plain(image.parts[-2]), stem].append(image)
+        self._splits = {place: self.split_of(Path(*place)) for place in {image.parts[:-1] for image in self.images}}
+        self._split_names = set(self._splits.values())
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
-        return [file for file in self.files if file.suffix.lower() in suffixes]
+        return [file for file, suffix in zip(self.files, self._suffixes, strict=True) if suffix in suffixes]
 
     def split_of(self, path: Path) -> str | None:
         """The split that a path's words name, such as `valid/` or `instances_val2017`; the innermost wins."""
-        return _split_in(path.parts[len(self.root.parts) :]) or SPLIT_WORDS.get(self.root.name.lower())
+        return split_in(path.parts[len(self.root.parts) :]) or SPLIT_WORDS.get(self.root.name.lower())
 
     def find_image(self, reference: PurePath, near: Path, split: str | None) -> Path | None:
-        """The image of this name whose path best fits the reference, then the split, then the label file's place."""
+        """The image of this name whose path best fits the reference, then the split, then the label file's place.
 
-        def shared_tail(image: Path) -> int:
-            return _shared(map(_plain, reversed(image.parts)), map(_plain, reversed(reference.parts)))
+        None if there is none, or if images in two folders fit equally: a guess would put the boxes on the wrong one.
+        """
+        written = reference.parts[:-1]
 
         def fit(image: Path) -> tuple[int, bool, int]:
-            return shared_tail(image), self._splits[image.parent] == split, _shared(image.parts, near.parts)
+            shared_tail = _shared(map(plain, reversed(image.parts[:-1])), map(plain, reversed(written)))
+            return shared_tail, self._splits[image.parts[:-1]] == split, _shared(image.parts, near.parts)
 
-        candidates = self._by_stem.get(_plain(reference.stem)) or self._by_stem.get(_plain(reference.name), [])
-        if split in self._splits.values():  # a namesake in another split's folder is another picture
-            candidates = [
-                image
-                for image in candidates
-                if self._splits[image.parent] in (split, None)
-                or self._splits[image.parent] == _split_in(reference.parent.parts)
-            ]
-        return candidates[0] if len(candidates) == 1 else max(candidates, key=fit, default=None)
+        candidates = self._namesakes(reference, split)
+        if len(candidates) > 1:
+            suffix = reference.suffix.lower()
+            candidates = [image for image in candidates if image.suffix.lower() == suffix] or candidates
+            best = max(map(fit, candidates))
+            candidates = [image for image in candidates if fit(image) == best]
+        return candidates[0] if len({image.parts[:-1] for image in candidates}) == 1 else None
+
+    def _namesakes(self, reference: PurePath, split: str | None) -> list[Path]:
+        written = reference.parts[:-1]
+        for name in _spellings(reference):
+            for parent in (*map(plain, written[-1:]), None):
+                images = self._by_name.get((parent, plain(name)), ())
+                if found := [image for image in images if self._may_hold(image.parts[:-1], written, split)]:
+                    return found
+        return []
+
+    def _may_hold(self, place: Place, written: Place, split: str | None) -> bool:
+        """A namesake in another split's folder is another picture, and so is one in cam1/ if the labels say cam2/."""
+        if split in self._split_names and self._splits[place] not in (split, None):
+            return self._splits[place] == split_in(written)
+        if not written or written[-1] == place[-1] or (*place[:-1], written[-1]) not in self._splits:
+            return True
+        return split_in((written[-1], place[-1])) is not None  # moved since, into or out of a split's folder
 
 
 def any_path(written: str) -> PurePath:
     """A path as written on any system; Windows paths take both kinds of slash."""
     return PureWindowsPath(written.strip())
+
+
+def plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()  # macOS decomposes accents; Windows ignores case
+
+
+def split_in(parts: Sequence[str]) -> str | None:
+    words = (word for part in reversed(parts) for word in re.findall("[a-z]+", part.lower()))
+    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
 
 
 def read_lines(path: Path) -> list[str]:
@@ -72,13 +110,20 @@ def read_lines(path: Path) -> list[str]:
         raise Rdet2Error(f"{path} is not UTF-8 text: save it as UTF-8") from error
 
 
-def _split_in(parts: Sequence[str]) -> str | None:
-    words = (word for part in reversed(parts) for word in re.findall("[a-z]+", part.lower()))
-    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+def read_json(path: Path, **options: Any) -> Any:
+    try:
+        return json.loads(path.read_bytes(), **options)
+    except (ValueError, RecursionError) as error:
+        raise Rdet2Error(f"{path} is not valid JSON: {error}") from error
 
 
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()  # macOS decomposes accents; Windows ignores case
+def _spellings(reference: PurePath) -> Iterator[str]:
+    """What the stem of a reference's image may be, the likeliest first."""
+    yield reference.stem
+    yield reference.name
+    for stem in (reference.stem, unquote(reference.stem)):
+        yield stem
+        yield UPLOAD_PREFIX.sub("", stem)
 
 
 def _shared(first: Iterable[str], second: Iterable[str]) -> int:

@@ -1,6 +1,9 @@
-"""Holds labels against their image, so that faults are reported before training starts."""
+"""Holds labels against their images, so that faults are reported before training starts."""
 
 import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rdet2.errors import ImageError
-from rdet2.images import Size, decode
-from rdet2_training.data.listing import Entry, Problem
+from rdet2.images import Header, Size, read_header
+from rdet2_training.data.listing import Entry, Listing
 
 OVERHANG = 0.02  # of the image: boxes that stick out less than this are rounding, and are cut without a word
 LABEL = np.dtype(
@@ -24,42 +27,96 @@ class LabelledImage(NamedTuple):
     id: int | None = None  # COCO's image id
 
 
-def verify(entry: Entry, classes: dict[str, int]) -> tuple[LabelledImage | None, list[Problem]]:
-    try:
-        _, (width, height), orientation = decode(entry.image, lambda _: (1, 1))
-    except ImageError as error:
-        return None, [Problem(entry.image, f"left out, with its {len(entry.labels)} boxes: {error}")]
+class _Fitted(NamedTuple):
+    entry: Entry
+    size: Size
+    scale: tuple[float, float]  # from its boxes to upright pixels
 
-    problems, boxes = [], [label.box for label in entry.labels]
-    scale_x, scale_y = (width, height) if entry.relative else (1.0, 1.0)
-    if entry.size and min(entry.size) > 0 and entry.size != (width, height):
-        sizes = f"{entry.image.name} is {width}×{height}, but was labelled at {entry.size[0]:g}×{entry.size[1]:g}"
-        if orientation.swap and entry.size == (height, width):
-            boxes = [orientation.box(box, (height, width)) for box in boxes]
-            problems.append(Problem(entry.source, f"{sizes}: boxes turned by its EXIF orientation"))
-        elif math.isclose(entry.size[0] / entry.size[1], width / height, rel_tol=0.02):
-            scale_x, scale_y = width / entry.size[0], height / entry.size[1]
-            problems.append(Problem(entry.source, f"{sizes}: boxes scaled to fit"))
-        else:
-            return None, [Problem(entry.source, f"{sizes}: left out, with its {len(boxes)} boxes")]
 
-    rows = []
-    for label, box in zip(entry.labels, boxes, strict=True):
-        x1, y1, x2, y2 = box[0] * scale_x, box[1] * scale_y, box[2] * scale_x, box[3] * scale_y
-        cut = (max(x1, 0), max(y1, 0), min(x2, width), min(y2, height))
-        fault = None
-        if not math.isfinite(x1 + y1 + x2 + y2):
-            fault = "is not finite: left out"
-        elif x2 <= x1 or y2 <= y1:
-            fault = f"{'is inverted' if x2 < x1 or y2 < y1 else 'has no area'}: left out"
-        elif cut[2] <= cut[0] or cut[3] <= cut[1]:
-            fault = "lies outside the image: left out"
-        else:
-            if max(-x1 / width, -y1 / height, x2 / width - 1, y2 / height - 1) > OVERHANG:
-                fault = "sticks out of the image: cut to fit"
-            area = label.area * scale_x * scale_y if label.area else (cut[2] - cut[0]) * (cut[3] - cut[1])
-            rows.append((cut, classes[label.name], area, label.crowd, label.difficult))
-        if fault:
-            where = f"{label.name} box [{x1:g}, {y1:g}, {x2:g}, {y2:g}] of {entry.image.name}"
-            problems.append(Problem(entry.source, f"{where} {fault}"))
-    return LabelledImage(entry.image, (width, height), np.array(rows, LABEL), entry.id), problems
+def verify(entries: Sequence[Entry], listing: Listing, decode: bool) -> list[LabelledImage]:
+    """The usable images and boxes; the rest is reported to `listing`. Without `decode`, only headers are read."""
+
+    def header(entry: Entry) -> Header | str:
+        try:
+            return read_header(entry.image, check_pixels=decode)
+        except ImageError as error:
+            return str(error)
+
+    with ThreadPoolExecutor() as pool:  # headers are parsed in Python, where threads only take turns
+        headers = pool.map(header, entries) if decode else map(header, entries)
+        images = [image for pair in zip(entries, headers, strict=True) if (image := _fit(*pair, listing))]
+    if not images:
+        return []
+    labels, owners = _usable_labels(images, listing)
+    starts = np.searchsorted(owners, range(len(images) + 1)).tolist()
+    return [
+        LabelledImage(entry.image, size, labels[starts[index] : starts[index + 1]], entry.id)
+        for index, (entry, size, _) in enumerate(images)
+    ]
+
+
+def _fit(entry: Entry, header: Header | str, listing: Listing) -> _Fitted | None:
+    """Reconciles the size that the labels state with the image's own."""
+    if isinstance(header, str):
+        listing.leave_out(entry.image, header, len(entry.labels))
+        return None
+    size, orientation = header
+    if entry.relative:
+        return _Fitted(entry, size, size)
+    stated = entry.size
+    if stated is None or stated == size or not (stated[0] > 0 and stated[1] > 0):
+        return _Fitted(entry, size, (1, 1))
+
+    sizes = f"{entry.image.name} is {size[0]}×{size[1]}, but was labelled at {stated[0]:g}×{stated[1]:g}"
+    if orientation.swap and stated == (stored := orientation.size(size)):
+        boxes = [label.box for label in entry.labels]
+        if _within(boxes, size) and not _within(boxes, stored):  # a tool that shows it upright, but states it as stored
+            listing.report(entry.source, f"{sizes}: boxes kept, since they only fit it upright")
+            return _Fitted(entry, size, (1, 1))
+        listing.report(entry.source, f"{sizes}: boxes turned by its EXIF orientation")
+        turned = [label._replace(box=orientation.box(label.box, stored)) for label in entry.labels]
+        return _Fitted(entry._replace(labels=turned), size, (1, 1))
+    if math.isclose(stated[0] / stated[1], size[0] / size[1], rel_tol=0.02):
+        listing.report(entry.source, f"{sizes}: boxes scaled to fit")
+        return _Fitted(entry, size, (size[0] / stated[0], size[1] / stated[1]))
+    listing.leave_out(entry.source, sizes, len(entry.labels))
+    return None
+
+
+def _within(boxes: Sequence[Sequence[float]], size: Size) -> bool:
+    return all(max(x2 / size[0], y2 / size[1]) <= 1 + OVERHANG for _, _, x2, y2 in boxes)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _usable_labels(images: Sequence[_Fitted], listing: Listing) -> tuple[NDArray[np.void], NDArray[np.intp]]:
+    """All images' labels [G], checked at once, and the image that each belongs to [G]."""
+    written = [label for image in images for label in image.entry.labels]
+    owners = np.repeat(range(len(images)), [len(image.entry.labels) for image in images])
+    scales = np.array([image.scale * 2 for image in images])[owners]  # [G, 4], like the next two
+    limits = np.array([image.size * 2 for image in images])[owners]
+    boxes = np.fromiter(chain.from_iterable(label.box for label in written), float).reshape(-1, 4) * scales
+    cut = boxes.clip(0, limits).astype(np.float32)
+    sides, cut_sides = boxes[:, 2:] - boxes[:, :2], cut[:, 2:] - cut[:, :2]
+
+    faults = {  # the first that holds is reported
+        "is not finite: left out": ~np.isfinite(boxes).all(1),
+        "is inverted: left out": (sides < 0).any(1),
+        "has no area: left out": (sides < 1e-3).any(1),
+        "lies outside the image: left out": (cut_sides <= 0).any(1),
+        "is in fractions of the image, not in pixels: left out": (boxes <= 1).all(1) & (sides < 1).any(1),
+    }
+    usable = ~np.any(list(faults.values()), 0)
+    faults["sticks out of the image: cut to fit"] = (abs(boxes - cut) > OVERHANG * limits).any(1)
+    for row in np.flatnonzero(np.any(list(faults.values()), 0)):
+        entry, fault = images[owners[row]].entry, next(fault for fault, rows in faults.items() if rows[row])
+        where = f"{written[row].name} box [{', '.join(f'{value:g}' for value in boxes[row])}] of {entry.image.name}"
+        listing.report(entry.source, f"{where} {fault}", lost=int(not usable[row]))
+
+    positions = {category.name: position for position, category in enumerate(listing.classes)}
+    areas = np.array([label.area for label in written]) * scales[:, 0] * scales[:, 1]
+    labels = np.empty(len(written), LABEL)
+    labels["box"], labels["area"] = cut, np.where((areas > 0) & np.isfinite(areas), areas, cut_sides.prod(1))
+    labels["class"] = [positions[label.name] for label in written]
+    labels["crowd"] = [label.crowd for label in written]
+    labels["difficult"] = [label.difficult for label in written]
+    return labels[usable], owners[usable]
