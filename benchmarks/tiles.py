@@ -22,6 +22,7 @@ from rdet2_training.data.verify import LabelledImage
 from rdet2_training.evaluation import evaluate
 
 GRID = 3
+SMALL_TILE = 400  # cuts many objects of an ordinary photo: the hard case for merging
 
 
 def in_mosaics(detector: Detector, images: Sequence[LabelledImage], **options: bool) -> Iterator[Detections]:
@@ -62,7 +63,7 @@ def main(model: str, data: str, split: str) -> None:
         "Mosaics | none": in_mosaics(detector, images),
         "Mosaics | `tile`": in_mosaics(detector, images, tile=True),
         "Photos | none": detector.detect_many(paths, 0),
-        "Photos | `tile`": detector.detect_many(paths, 0, tile=True),
+        f"Photos | `tile={SMALL_TILE}`": detector.detect_many(paths, 0, tile=SMALL_TILE),
         "Photos | `tta`": detector.detect_many(paths, 0, tta=True),
     }
     print(f"{len(images)} photos, {objects} objects; recall and precision at a score of {THRESHOLD}\n")

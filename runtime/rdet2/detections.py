@@ -1,14 +1,24 @@
 """What a model found: as a graph returns it, and as a user gets it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from rdet2 import drawing
 from rdet2.canvas import Canvas
+from rdet2.errors import Rdet2Error
+from rdet2.images import ImageSource, Size
 from rdet2.schema import Category
+
+if TYPE_CHECKING:
+    import supervision
+
+ROWS_SHOWN = 10
 
 
 class Outputs(NamedTuple):
@@ -21,7 +31,7 @@ class Outputs(NamedTuple):
     leaves: NDArray[np.float32] | None = None  # [B, D, J, 7] as in `Detections`; the first exporter's graphs have none
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Detections:
     """One image's objects, as aligned arrays sorted by falling score."""
 
@@ -49,8 +59,43 @@ class Detections:
             found.append(cls(canvas.to_original(boxes[:count]), scores[:count], ids, labels, width, height, leaves))
         return found
 
+    @classmethod
+    def from_reply(cls, reply: dict[str, Any]) -> Self:
+        """From the JSON of `POST /detect`, or a line of `rdet2 detect --json`."""
+        rows = reply["detections"]
+        leaves = [
+            [[*leaf["box"], leaf["score"], leaf["class_weight"], leaf["box_weight"]] for leaf in row["leaves"]]
+            for row in rows
+            if row.get("leaves")
+        ]
+        return cls(
+            np.array([row["box"] for row in rows], np.float32).reshape(-1, 4),
+            np.array([row["score"] for row in rows], np.float32),
+            np.array([row["class_id"] for row in rows], np.int64),
+            [row["label"] for row in rows],
+            reply["width"],
+            reply["height"],
+            np.array(leaves, np.float32) if leaves else None,
+        )
+
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __repr__(self) -> str:
+        lines = [f"<Detections in {self.width}×{self.height}: {self.summary()}"]
+        for label, score, box in zip(self.labels[:ROWS_SHOWN], self.scores, self.boxes, strict=False):
+            lines.append(f"{score:.2f} {label} [{', '.join(f'{edge:.0f}' for edge in box)}]")
+        if len(self) > ROWS_SHOWN:
+            lines.append(f"and {len(self) - ROWS_SHOWN} more")
+        return "\n  ".join(lines) + ">"
+
+    @property
+    def size(self) -> Size:
+        return self.width, self.height
+
+    def summary(self) -> str:
+        """Such as `3 fish, 1 shark`."""
+        return ", ".join(f"{count} {label}" for label, count in Counter(self.labels).most_common()) or "nothing found"
 
     def select(
         self, threshold: float = 0.0, classes: Sequence[str] | None = None, max_detections: int | None = None
@@ -71,8 +116,29 @@ class Detections:
         """[N, 6] as x1, y1, x2, y2, score, class id."""
         return np.column_stack([self.boxes, self.scores, self.class_ids]).astype(np.float64)
 
+    def draw(self, image: ImageSource) -> Image.Image:
+        """A copy of the upright image, with each object boxed and named."""
+        return drawing.draw(image, self)
+
+    def to_supervision(self) -> "supervision.Detections":
+        """For the trackers, zones and annotators of the `supervision` package."""
+        try:
+            import supervision
+        except ModuleNotFoundError as error:
+            raise Rdet2Error(f"to_supervision needs {error.name}: pip install supervision") from error
+        return supervision.Detections(
+            xyxy=self.boxes.copy(),
+            confidence=self.scores.copy(),
+            class_id=self.class_ids.copy(),
+            data={"class_name": np.array(self.labels, str)},
+        )
+
     def to_reply(self, model: str, explain: bool = False) -> dict[str, Any]:
         """The JSON of `POST /detect`."""
+        return {"model": model, "width": self.width, "height": self.height, "detections": self.rows(explain)}
+
+    def rows(self, explain: bool = False) -> list[dict[str, Any]]:
+        """One dict for each object: label, class_id, score and box, rounded."""
         boxes = self.boxes.astype(np.float64).round(2).tolist()
         scores = self.scores.astype(np.float64).round(5).tolist()
         rows = zip(self.labels, self.class_ids.tolist(), scores, boxes, strict=True)
@@ -83,4 +149,4 @@ class Detections:
                     {"box": [round(edge, 2) for edge in box], "score": score, "class_weight": p, "box_weight": q}
                     for *box, score, p, q in leaves
                 ]
-        return {"model": model, "width": self.width, "height": self.height, "detections": detections}
+        return detections

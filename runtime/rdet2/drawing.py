@@ -1,17 +1,25 @@
 """Draws detections on their image."""
 
+from typing import TYPE_CHECKING
+
 from PIL import Image, ImageDraw, ImageFont
 
-from rdet2.detections import Detections
 from rdet2.images import ImageSource, decode
 
+if TYPE_CHECKING:
+    from rdet2.detections import Detections
 
-def draw(source: ImageSource, detections: Detections) -> Image.Image:
+
+def draw(source: ImageSource, detections: "Detections") -> Image.Image:
     """A copy of the upright image, with each object boxed and named in its class's colour."""
     image = decode(source).image
+    image.info.clear()  # its orientation and colour profile have been applied
     pen, unit = ImageDraw.Draw(image), max(1, round(max(image.size) / 400))
     font = ImageFont.load_default(6 + 4 * unit)
-    rows = zip(detections.boxes.tolist(), detections.labels, detections.class_ids, detections.scores, strict=True)
+    boxes = detections.boxes * (
+        [image.width / detections.width, image.height / detections.height] * 2
+    )  # a thumbnail too
+    rows = zip(boxes.tolist(), detections.labels, detections.class_ids, detections.scores, strict=True)
     for box, label, class_id, score in reversed(list(rows)):  # the best on top
         colour = f"hsl({class_id * 137.5 % 360:.0f}, 90%, 65%)"  # golden-angle steps keep neighbours apart
         text = f"{label} {score:.2f}"

@@ -21,4 +21,4 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)  # an interrupt does not wait out a busy server

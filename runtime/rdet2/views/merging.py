@@ -16,7 +16,7 @@ from rdet2.detections import Detections
 Window = tuple[int, int, int, int]  # the part of the image that a view shows: x1, y1, x2, y2
 
 SAME_OBJECT = 0.5  # IoU
-SEAM = 0.01  # a box's edge this near a tile's inner border, as a share of the tile, may be cut
+SEAM = 0.02  # a box's edge this near a tile's inner border, as a share of the tile, may be cut
 FRAGMENT = 0.3  # scales the score of an object that runs over a seam, but was not found beyond it
 
 
@@ -32,7 +32,7 @@ def vote(found: Sequence[Detections]) -> Detections:
     """Merges views of the same picture. An object scores its mean over all views, so one view's fancy fades."""
     if len(found) == 1:
         return found[0]
-    objects = _objects(found, np.array([(0, 0, found[0].width, found[0].height)] * len(found)))
+    objects = _objects(found, np.array([(0, 0, *found[0].size)] * len(found)))
     return _ranked(objects, objects.summed_scores / len(found), found)
 
 
@@ -111,9 +111,9 @@ def _groups(pairs: NDArray[np.int64], views: NDArray[np.int64]) -> NDArray[np.in
     return np.array(groups, np.int64)
 
 
-def _ranked(objects: Objects, scores: NDArray[np.float64], found: Sequence[Detections]) -> Detections:
+def _ranked(objects: Objects, scores: NDArray[np.floating[Any]], found: Sequence[Detections]) -> Detections:
     names = {id_: label for each in found for id_, label in zip(each.class_ids.tolist(), each.labels, strict=True)}
-    order, size = np.argsort(-scores, kind="stable"), (found[0].width, found[0].height)
+    order, size = np.argsort(-scores, kind="stable"), found[0].size
     boxes, class_ids = objects.boxes[order].clip(0, size * 2).astype(np.float32), objects.class_ids[order]
     labels = [names[id_] for id_ in class_ids.tolist()]
     return Detections(boxes, scores[order].astype(np.float32), class_ids, labels, *size)
