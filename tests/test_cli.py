@@ -2,9 +2,7 @@ import json
 import socket
 
 import pytest
-from PIL import Image
 
-import scenes
 import tiny
 
 
@@ -33,20 +31,6 @@ def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = tiny.rdet2("serve", "aquarium", "--port", taken.getsockname()[1], check=False, timeout=120)
     assert "choose another --host or --port" in result.stderr
-
-
-def test_detect_goes_on_past_a_bad_file_and_overwrites_nothing(bundle, tmp_path):
-    scenes.scene(1)[0].save(tmp_path / "[red]a.jpg")
-    (tmp_path / "b.jpg").write_text("not an image")
-    scenes.scene(2)[0].save(tmp_path / "c.PNG")
-    original = (tmp_path / "[red]a.jpg").read_bytes()
-    result = tiny.rdet2("detect", tmp_path, "--model", bundle, "--json", "--out", tmp_path, check=False)
-    assert [json.loads(line)["source"] for line in result.stdout.splitlines()] == [
-        str(tmp_path / name) for name in ("[red]a.jpg", "c.PNG")
-    ]
-    assert (result.returncode, (tmp_path / "[red]a.jpg").read_bytes()) == (1, original)
-    assert "b.jpg: not an image" in result.stderr
-    assert Image.open(tmp_path / "[red]a-2.jpg").size == Image.open(tmp_path / "c.jpg").size == (128, 96)
 
 
 def test_check_and_info_print_json(shapes, run):

@@ -1,54 +1,124 @@
 import json
-from collections import Counter
+import signal
+import sys
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import permutations
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from rdet2_cli.options import MODELS, Backend, Device, Json
 
+if TYPE_CHECKING:
+    from rdet2.finder import Finder
+    from rdet2.results.stream import Result
+
 
 def detect(
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Image files, folders or globs.")],
-    model: Annotated[str | None, Option(help=f"{MODELS}.")] = None,
-    threshold: Annotated[float, Option(min=0, max=1)] = 0.5,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Image or video files, folders or globs.")],
+    model: Annotated[str | None, Option(help=f"{MODELS}; with --server, a name that it serves.")] = None,
+    threshold: Annotated[float, Option(min=0, max=1, help="The lowest score kept.")] = 0.5,
+    classes: Annotated[list[str] | None, Option(metavar="NAMES", help="Keep these, separated by commas.")] = None,
+    max_detections: Annotated[int | None, Option(min=0, help="Keep the best N of each image.")] = None,
+    tile: Annotated[bool, Option("--tile", help="Find small objects in large images, tile by tile.")] = False,
+    tile_size: Annotated[int | None, Option(help="Tile, with this side in pixels of the image.")] = None,
+    tta: Annotated[bool, Option("--tta", help="Let mirrored and rescaled copies vote: slower, and better.")] = False,
+    every: Annotated[int, Option(min=1, help="Take one video frame in N.")] = 1,
     as_json: Json = False,
-    out: Annotated[Path | None, Option(help="A folder for annotated copies of the images.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for annotated copies of the images and videos.")] = None,
+    csv: Annotated[Path | None, Option(help="A new file, with a row for each detection.")] = None,
+    coco: Annotated[Path | None, Option(help="A new folder for the images and their COCO labels.")] = None,
+    yolo: Annotated[Path | None, Option(help="A new folder for the images and their YOLO labels.")] = None,
+    server: Annotated[str | None, Option(metavar="URL", help="Send the work to a running `rdet2 serve`.")] = None,
+    api_key: Annotated[str | None, Option(envvar="RDET2_API_KEY", help="The server's key.")] = None,
     device: Device = None,
     backend: Backend = None,
 ) -> None:
-    """Find objects in images. A bad file is reported, and the rest go on."""
-    from rdet2 import Detector, ImageError, sources
-    from rdet2.drawing import draw
+    """Find objects in images and videos. A bad file is reported, and the rest go on."""
+    from rdet2 import Client, Detector, ImageError, Rdet2Error, sources
     from rdet2.progress import progress_bar
-    from rdet2_cli.inputs import image_files
+    from rdet2.results.annotated import write_annotated
+    from rdet2.results.datasets import write_coco, write_yolo
+    from rdet2.results.stream import count_pictures, detect_files, is_video
+    from rdet2.results.table import write_csv
+    from rdet2_cli.inputs import media_files
     from rdet2_cli.terminal import status
 
-    files, failed = image_files(inputs), False
-    detector = Detector(
-        model or sources.DEFAULT, device=device or "auto", backend=backend or "auto", concurrent=len(files) > 1
-    )
-    with progress_bar(status) as bar:
-        for file, found in zip(bar.track(files, description=""), detector.detect_many(files, threshold), strict=True):
-            if isinstance(found, ImageError):
-                status.print(f"error: {file}: {found}")
-                failed = True
-                continue
-            if as_json:
-                print(json.dumps({"source": str(file), **found.to_reply(detector.name)}))
-            else:
-                counts = ", ".join(f"{count} {label}" for label, count in Counter(found.labels).most_common())
-                print(f"{file}: {counts or 'nothing found'}")
-            if out:
-                draw(file, found).save(_unused_name(out, file.stem), quality=90)
-    raise Exit(int(failed))
+    if server and (device or backend):
+        raise Rdet2Error("with --server, the server chooses the device and back end: leave out --device and --backend")
+    _check_outputs(out, csv, coco, yolo)
+    files, failed = media_files(inputs), list[Path]()
+
+    def report(file: Path, error: ImageError) -> None:
+        failed.append(file)
+        status.print(f"error: {file}: {error}")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which finishes the files that are open
+    with ExitStack() as stack:
+        finder: Finder
+        if server:
+            finder = stack.enter_context(Client(server, model, api_key=api_key))
+        else:
+            many = len(files) > 1 or is_video(files[0])
+            finder = Detector(
+                model or sources.DEFAULT, device=device or "auto", backend=backend or "auto", concurrent=many
+            )
+        names = _class_names(classes, finder)
+        kept = [category for category in finder.classes if names is None or category.name in names]
+        query = partial(finder.detect_many, threshold=threshold, classes=names, max_detections=max_detections)
+
+        results = detect_files(files, partial(query, tile=tile_size or tile, tta=tta), report, every)
+        if coco:
+            results = stack.enter_context(closing(write_coco(results, coco, kept)))
+        if yolo:
+            results = stack.enter_context(closing(write_yolo(results, yolo, kept)))
+        if out:
+            results = stack.enter_context(closing(write_annotated(results, out)))
+        if csv:
+            results = stack.enter_context(closing(write_csv(results, csv)))
+
+        bar = stack.enter_context(progress_bar(status))
+        total = count_pictures(files, every) if status.is_terminal else None
+        say = (
+            status.print if sys.stdout.isatty() and status.is_terminal else partial(print, flush=True)
+        )  # above the bar
+        for result in bar.track(results, total, description=""):
+            say(_json_line(result, finder.name) if as_json else _summary(result))
+    raise Exit(int(bool(failed)))
 
 
-def _unused_name(folder: Path, stem: str) -> Path:
-    """Nothing is overwritten: not an input, and not the copy of another input with the same name."""
-    folder.mkdir(parents=True, exist_ok=True)
-    path, number = folder / f"{stem}.jpg", 1
-    while path.exists():
-        number += 1
-        path = folder / f"{stem}-{number}.jpg"
-    return path
+def _check_outputs(out: Path | None, csv: Path | None, coco: Path | None, yolo: Path | None) -> None:
+    """Before any work, since nothing is overwritten."""
+    from rdet2.atomic import is_occupied
+    from rdet2.errors import Rdet2Error
+
+    if out and out.is_file():
+        raise Rdet2Error(f"{out} is a file: give --out a folder")
+    if csv and csv.exists():
+        raise Rdet2Error(f"{csv} exists: give --csv a new file")
+    folders = {name: folder for name, folder in {"--out": out, "--coco": coco, "--yolo": yolo}.items() if folder}
+    for name, folder in folders.items():
+        if name != "--out" and is_occupied(folder):
+            raise Rdet2Error(f"{folder} is not empty: give {name} a new folder")
+    for (name, folder), (other, inner) in permutations(folders.items(), 2):
+        if name != "--out" and inner.resolve().is_relative_to(folder.resolve()):
+            raise Rdet2Error(f"{name} needs a folder to itself: give {other} one outside {folder}")
+
+
+def _class_names(given: list[str] | None, finder: "Finder") -> list[str] | None:
+    known = {category.name for category in finder.classes}  # a name may hold a comma itself
+    parts = ([each] if each in known else map(str.strip, each.split(",")) for each in given or ())
+    return [name for names in parts for name in names if name] or None
+
+
+def _json_line(result: "Result", model: str) -> str:
+    return json.dumps(result.picture.origin() | result.found.to_reply(model))
+
+
+def _summary(result: "Result") -> str:
+    frame = result.picture.frame
+    moment = f" frame {frame.number} ({frame.time:.2f} s)" if frame else ""
+    name = str(result.picture.file).encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+    return f"{name}{moment}: {result.found.summary()}"

@@ -1,0 +1,18 @@
+"""The pictures that the writers encode, on threads of their own so that inference never waits for one."""
+
+import io
+
+from PIL import Image
+
+from rdet2.backends.base import cores
+
+THREADS = min(8, max(2, cores()))  # each holds a picture at full size
+LONGEST_SIDE = 65_500  # that JPEG can store
+
+
+def to_jpeg(image: Image.Image, quality: int) -> bytes:
+    if max(image.size) > LONGEST_SIDE:
+        image = image.reduce(-(-max(image.size) // LONGEST_SIDE))
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality)
+    return file.getvalue()

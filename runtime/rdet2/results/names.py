@@ -1,0 +1,34 @@
+"""Names for new files."""
+
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+from typing import BinaryIO
+
+LONGEST_STEM = 230  # bytes: file systems allow 255, with the number and suffix
+UNPORTABLE = re.compile(r"^[.\s]|[\\:\x00-\x1f\ud800-\udfff]")  # hidden, a separator on Windows, or not text
+
+
+class NewFiles:
+    """Creates files in a folder, and never opens one that exists. A stem that is taken becomes stem-2, stem-3, …
+
+    Stems differ whatever their suffix and case, so that each image can have a label file, on any file system.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._tries = folder, Counter[str]()
+        self._taken: set[str] = set()
+
+    def create(self, stem: str, suffix: str) -> BinaryIO:
+        stem = UNPORTABLE.sub("_", stem).encode()[:LONGEST_STEM].decode(errors="ignore")
+        while True:
+            self._tries[stem] += 1
+            name = stem if self._tries[stem] == 1 else f"{stem}-{self._tries[stem]}"
+            if (plain := unicodedata.normalize("NFC", name).casefold()) not in self._taken:
+                self._taken.add(plain)
+                try:
+                    return (self._folder / f"{name}{suffix}").open("xb")
+                except FileExistsError:
+                    pass

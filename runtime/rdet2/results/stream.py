@@ -1,0 +1,94 @@
+"""Images and video frames through a model, as one stream in the order of the files."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rdet2.detections import Detections
+from rdet2.errors import ImageError
+from rdet2.images import ImageSource
+
+if TYPE_CHECKING:
+    from rdet2.video import Frame
+
+VIDEO_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in "mp4 m4v mov 3gp mkv webm avi mts m2ts ts mpg mpeg flv wmv ogv h264 h265".split()  # noqa: SIM905
+)
+
+
+class Picture(NamedTuple):
+    """An image file, or one frame of a video."""
+
+    position: int  # of the file among the inputs
+    file: Path
+    frame: "Frame | None" = None
+
+    @property
+    def image(self) -> ImageSource:
+        return self.frame.image if self.frame else self.file
+
+    def origin(self) -> dict[str, Any]:
+        moment = {"frame": self.frame.number, "time": round(self.frame.time, 4)} if self.frame else {}
+        return {"source": str(self.file), **moment}
+
+
+class Result(NamedTuple):
+    picture: Picture
+    found: Detections
+
+
+Results = Generator[Result, None, None]
+
+
+def is_video(file: Path) -> bool:
+    return file.suffix.lower() in VIDEO_SUFFIXES
+
+
+def detect_files(
+    files: Sequence[Path],
+    detect_many: Callable[[Iterable[ImageSource]], Iterator[Detections | ImageError]],
+    report: Callable[[Path, ImageError], None],
+    every: int = 1,
+) -> Results:
+    """A bad file goes to `report`, once, and the rest go on. Of a video, one frame in `every` is taken."""
+    waiting: deque[Picture] = deque()  # not `tee`, which holds dozens of frames after their use
+    reported: set[int] = set()
+
+    def fail(picture: Picture, error: ImageError) -> None:
+        if picture.position not in reported:
+            reported.add(picture.position)
+            report(picture.file, error)
+
+    def images() -> Iterator[ImageSource]:
+        for position, file in enumerate(files):
+            try:
+                for frame in _frames(file, every):
+                    waiting.append(picture := Picture(position, file, frame))
+                    yield picture.image
+            except ImageError as error:
+                fail(Picture(position, file), error)
+
+    for found in detect_many(images()):
+        if isinstance(found, ImageError):
+            fail(waiting.popleft(), found)
+        else:
+            yield Result(waiting.popleft(), found)
+
+
+def count_pictures(files: Sequence[Path], every: int = 1) -> int:
+    """An estimate, for a progress bar."""
+    if not (videos := list(filter(is_video, files))):
+        return len(files)
+    from rdet2.video import frame_count
+
+    return len(files) - len(videos) + sum(-(-frame_count(video) // every) for video in videos)
+
+
+def _frames(file: Path, every: int) -> "Iterable[Frame | None]":
+    if not is_video(file):
+        return [None]
+    from rdet2.video import read_frames  # only a video pays for loading FFmpeg
+
+    return read_frames(file, every)

@@ -1,0 +1,102 @@
+"""Decodes a video into the upright frames that a player shows."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from PIL import Image
+
+from rdet2.errors import ImageError
+from rdet2.images import EXIF_ORIENTATIONS, Orientation
+
+# Playlists are left out: they make FFmpeg open other files and addresses.
+CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,h264,hevc"
+RATE = 25  # frames a second, where a file does not say
+
+
+class Frame(NamedTuple):
+    image: Image.Image
+    number: int  # from 0
+    time: float  # seconds since the first frame
+    duration: float
+
+
+def read_frames(path: str | os.PathLike[str], every: int = 1) -> Iterator[Frame]:
+    """One frame in `every`, in constant memory. A damaged file gives what can be shown, then raises `ImageError`."""
+    with _opened(path) as stream:
+        step = 1 / _fraction(stream.guessed_rate, RATE)
+        stretch = _fraction(stream.sample_aspect_ratio, 1)  # DVDs and camcorders store pixels that are not square
+        reformatter, orientation, start, time = VideoReformatter(), Orientation(), 0.0, -float(step)
+        for number, frame in enumerate(_decoded(stream)):
+            ticks = frame.dts if stream.container.format.name == "avi" else frame.pts  # AVI stores no display times
+            stamp = (ticks or 0) * float(stream.time_base)
+            if number == 0:
+                orientation, start = _orientation(frame), stamp
+            if stamp - start <= time:  # raw streams have no stamps, and joined recordings restart theirs
+                start = stamp - time - step
+            time = stamp - start
+            if number % every == 0:
+                image = reformatter.reformat(frame, round(frame.width * stretch), format="rgb24").to_image()
+                upright = image if orientation.transpose is None else image.transpose(orientation.transpose)
+                yield Frame(upright, number, time, float(every * step))
+
+
+def frame_count(path: str | os.PathLike[str]) -> int:
+    """From the header, so an estimate; 0 if it does not say."""
+    try:
+        with _opened(path) as stream:
+            seconds = (getattr(stream.container, "duration", None) or 0) / av.time_base
+            return stream.frames or round(seconds * _fraction(stream.guessed_rate, RATE))
+    except ImageError:
+        return 0
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[av.VideoStream]:
+    try:
+        with av.open(f"file:{Path(path)}", "r", container_options={"format_whitelist": CONTAINERS}) as container:
+            films = [each for each in container.streams.video if not each.disposition & each.disposition.attached_pic]
+            if not films or films[0].codec_context is None:
+                raise ImageError("the file holds no video that can be decoded")
+            films[0].codec_context.thread_type = "AUTO"
+            yield films[0]
+    except (av.InvalidDataError, av.ArgumentError) as error:
+        raise ImageError("not a video in a supported format, or a damaged one") from error
+    except av.FFmpegError as error:
+        raise ImageError(f"the video cannot be read: {error.strerror}") from error
+
+
+def _decoded(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    """Goes on past damage, as a player does."""
+    assert isinstance(stream.container, av.container.InputContainer)
+    shown, damaged = 0, False
+    for packet in stream.container.demux(stream):
+        try:
+            frames = stream.decode(packet)
+        except av.InvalidDataError:
+            frames, damaged = [], True
+        damaged |= packet.is_corrupt or any(frame.is_corrupt for frame in frames)
+        shown += len(frames)
+        yield from frames
+    if damaged or not shown:
+        raise ImageError(f"the video is damaged or cut short; {shown} frames could be read")
+
+
+def _orientation(frame: av.VideoFrame) -> Orientation:
+    """A display matrix shows the stored point (x, y) at (a·x + c·y, b·x + d·y)."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return Orientation()
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    wanted = (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
+    matches = (each for each in EXIF_ORIENTATIONS.values() if (each.swap, each.mirror_x, each.mirror_y) == wanted)
+    return next(matches, Orientation())
+
+
+def _fraction(rational: av.AVRational | None, default: int) -> Fraction:
+    return Fraction(rational.numerator, rational.denominator) if rational else Fraction(default)

@@ -1,0 +1,108 @@
+import gc
+from contextlib import closing
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import clips
+from rdet2 import Detector, ImageError
+from rdet2.results.annotated import write_annotated
+from rdet2.results.stream import detect_files
+from rdet2.video import Frame, VideoWriter, frame_count, read_frames
+
+MODEL = Path(__file__).parents[1] / "fixtures/format-1/bundle"
+
+
+def corner(size=(96, 64)):
+    """Unlike each of its turns and mirrors."""
+    image = Image.new("RGB", size, (30, 160, 60))
+    image.paste((220, 40, 40), (0, 0, 48, 32))
+    return image
+
+
+def gap(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_frames_are_upright(degrees, mirrored, tmp_path):
+    (frame,) = read_frames(clips.write(tmp_path / "a.mp4", [corner()], rotation=(degrees, mirrored)))
+    shown = corner().rotate(degrees, expand=True)  # both turn anticlockwise
+    assert gap(frame.image, ImageOps.mirror(shown) if mirrored else shown) < 3
+
+
+def test_pixels_that_are_not_square_are_stretched(tmp_path):
+    (frame,) = read_frames(clips.write(tmp_path / "a.mp4", [corner()], aspect=Fraction(4, 3)))
+    assert frame.image.size == (128, 64)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("12:30 ü.mp4", "libx264"),
+        ("a.mkv", "libx264"),
+        ("a.ts", "libx264"),
+        ("a.h264", "libx264"),
+        ("a.avi", "libx264"),
+        ("a.avi", "mpeg4"),
+        ("a.webm", "libvpx"),
+    ],
+)
+def test_every_container_gives_each_frame_at_its_time(name, codec, tmp_path, monkeypatch):
+    clips.write(tmp_path / name, [corner()] * 12, codec=codec)
+    monkeypatch.chdir(tmp_path)
+    np.testing.assert_allclose([frame.time for frame in read_frames(name)], np.arange(12) / 25, atol=1e-3)
+    assert [frame.number for frame in read_frames(name, every=5)] == [0, 5, 10]
+    assert frame_count(name) in (12, 0)
+
+
+def test_a_written_video_keeps_uneven_times_odd_sizes_and_colours(tmp_path):
+    times, image = [0, 0.04, 0.05, 1.5, 1.6], corner((97, 65))
+    frames = [Frame(image, number, time, 0.04) for number, time in enumerate(times)]
+    with (tmp_path / "a.mp4").open("xb") as file, closing(VideoWriter(file, frames[0])) as writer:
+        for frame in frames:
+            writer.write(frame)
+    written = clips.read(tmp_path / "a.mp4")
+    np.testing.assert_allclose([time for time, _ in written], times, atol=1e-4)
+    np.testing.assert_allclose(written[-1][1][[8, 56], [8, 80]], [(220, 40, 40), (30, 160, 60)], atol=4)
+
+
+def test_a_video_cut_short_gives_its_frames_and_then_says_so(tmp_path):
+    noise = (Image.effect_noise((96, 64), 60).convert("RGB") for _ in range(30))
+    path = clips.write(tmp_path / "a.mp4", noise, container_options={"movflags": "faststart"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    frames = []
+    with pytest.raises(ImageError, match="cut short"):
+        frames.extend(read_frames(path))
+    assert 5 < len(frames) < 30
+
+
+def test_what_is_no_video_is_refused(tmp_path):
+    clips.write(tmp_path / "real.mp4", [corner()])
+    (tmp_path / "playlist.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
+    (tmp_path / "empty.mp4").touch()
+    with av.open(str(tmp_path / "sound.mp4"), "w") as container:
+        stream, silence = container.add_stream("aac", 8000), np.zeros((2, 1024), np.float32)
+        frame = av.AudioFrame.from_ndarray(silence, "fltp", "stereo")
+        frame.sample_rate = 8000
+        container.mux([*stream.encode(frame), *stream.encode()])
+    causes = {"playlist": "not a video", "empty": "not a video", "sound": "no video", "missing": "No such file"}
+    for name, cause in causes.items():
+        with pytest.raises(ImageError, match=cause):
+            list(read_frames(tmp_path / f"{name}.mp4"))
+
+
+def test_a_long_video_holds_few_frames_at_once(tmp_path):
+    def pictures_alive():
+        return sum(type(each) in (Image.Image, av.VideoFrame) for each in gc.get_objects())
+
+    detector, before = Detector(MODEL), pictures_alive()
+    results = detect_files([clips.write(tmp_path / "a.mp4", [corner()] * 150)], detector.detect_many, print)
+    alive = [pictures_alive() for number, _ in enumerate(write_annotated(results, tmp_path)) if number % 50 == 49]
+    assert len(alive) == 3
+    assert max(alive) - before < 50
