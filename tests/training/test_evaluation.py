@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ from pycocotools.cocoeval import COCOeval
 from rdet2 import Detections
 from rdet2.schema import Category
 from rdet2_training.data.verify import LABEL, LabelledImage
-from rdet2_training.evaluation import evaluate
+from rdet2_training.evaluation import evaluate, routing
+from rdet2_training.evaluation.errors import THRESHOLDS, Errors, sweep
+from rdet2_training.evaluation.matching import Outcome, match
 
 CLASSES = [Category(id=id_, name=str(id_)) for id_ in (0, 7, 1000)]
 
@@ -73,3 +76,128 @@ def test_a_difficult_object_is_neither_a_miss_nor_a_false_alarm(count):
     labelled = image((easy, 0, 2500, False, False), (difficult, 0, 2500, False, True))
     found = detections([easy, difficult][:count], [0.5, 0.9][:count], [0] * count)
     assert evaluate([labelled], CLASSES, [found]).ap == pytest.approx(1)
+
+
+def square(slot, shift=0):
+    """40 px wide, in a row of squares that never touch. Shifted by s, its IoU is (40 − s) / (40 + s)."""
+    return [100 * slot + shift, 0, 100 * slot + shift + 40, 40]
+
+
+def thing(slot, position, crowd=False, difficult=False):
+    return square(slot), position, 1600, crowd, difficult
+
+
+def guessed(*rows):
+    return detections(*zip(*rows, strict=True)) if rows else detections([], [], [])
+
+
+def test_voc07_map_by_hand():
+    images = [
+        image(thing(0, 0), thing(1, 0), thing(2, 0, difficult=True), thing(3, 1)),
+        image(thing(0, 0), thing(1, 0), thing(2, 2, difficult=True)),
+    ]
+    found = [
+        guessed((square(0), 0.9, 0), (square(2), 0.8, 0), (square(2), 0.75, 0), (square(0, 4), 0.7, 0)),
+        guessed((square(4), 0.6, 0), (square(0), 0.5, 0), (square(1), 0.4, 0), (square(4), 0.3, 2)),
+    ]
+    # Class 0 has 4 objects that count. Both guesses on the difficult one drop out, leaving hit, duplicate, miss, hit, hit:
+    # precision 1 up to recall 0.25 (3 points), 3/5 up to 0.75 (5 points), then 0. Class 1 scores 0; class 2 has no say.
+    assert evaluate(images, CLASSES, found).voc07_map == pytest.approx(((3 * 1 + 5 * 3 / 5) / 11 + 0) / 2)
+
+
+def test_voc07_counts_a_recall_of_exactly_three_tenths():
+    found = guessed(*((square(slot), 0.9, 0) for slot in range(3)))
+    scores = evaluate([image(*(thing(slot, 0) for slot in range(10)))], CLASSES, [found])
+    assert scores.voc07_map == pytest.approx(4 / 11)
+
+
+@pytest.mark.parametrize(
+    ("labels", "guess", "outcome"),
+    [
+        ([thing(0, 0)], square(0, 13), Outcome.CORRECT),  # IoU 0.51
+        ([thing(0, 0)], square(0, 14), Outcome.LOCALISATION),  # 0.48
+        ([thing(0, 0)], square(0, 32), Outcome.LOCALISATION),  # 0.11
+        ([thing(0, 0)], square(0, 33), Outcome.BACKGROUND),  # 0.096
+        ([thing(0, 1)], square(0, 13), Outcome.WRONG_CLASS),
+        ([thing(0, 1)], square(0, 14), Outcome.BACKGROUND),
+        ([], square(0), Outcome.BACKGROUND),
+        ([thing(0, 0, difficult=True)], square(0), Outcome.IGNORED),
+        ([thing(0, 0, crowd=True)], [5, 5, 15, 15], Outcome.IGNORED),
+        ([thing(0, 1, crowd=True)], square(0), Outcome.BACKGROUND),
+        ([thing(0, 0, crowd=True), thing(0, 0)], square(0, 5), Outcome.CORRECT),
+        ([thing(0, 1), (square(0, 20), 0, 1600, False, False)], square(0), Outcome.WRONG_CLASS),
+    ],
+)
+def test_the_outcome_of_one_detection(labels, guess, outcome):
+    assert match([image(*labels)], CLASSES, [guessed((guess, 0.9, 0))]).guesses["outcome"].tolist() == [outcome]
+
+
+@pytest.fixture
+def one_of_each():
+    images = [
+        image(thing(0, 2)),
+        image(thing(0, 0), thing(1, 0), thing(2, 1), thing(3, 1), thing(4, 1, difficult=True)),
+        image(),
+        image(thing(0, 2)),
+    ]
+    busy = guessed(
+        (square(0, 5), 0.9, 0),  # correct
+        (square(0), 0.8, 0),  # a duplicate, though it fits better
+        (square(1, 20), 0.7, 0),  # misplaced
+        (square(2), 0.6, 2),  # misnamed
+        (square(3), 0.2, 1),  # correct, but faint
+    )
+    found = [guessed((square(0), 0.95, 2)), busy, guessed((square(0), 0.5, 1)), guessed()]
+    return match(images, CLASSES, found)
+
+
+def test_each_fault_counts_once(one_of_each):
+    others = {"localisation": 1, "wrong_class": 1, "duplicate": 1}
+    assert Errors(one_of_each, 0.5).counts() == {"correct": 2, "background": 1, "missed": 2, **others}
+    assert Errors(one_of_each, 0.51).counts() == {"correct": 2, "background": 0, "missed": 2, **others}
+    assert Errors(one_of_each, 0.1).counts() == {"correct": 3, "background": 1, "missed": 1, **others}
+    assert Errors(one_of_each, 0.5).worst_images(9) == [1, 2, 3]
+
+
+def test_confusion_matrix(one_of_each):
+    assert Errors(one_of_each, 0.5).confusion(3).tolist() == [[1, 0, 0, 1], [0, 0, 1, 1], [0, 0, 1, 1], [2, 1, 0, 0]]
+
+
+def test_the_suggested_threshold_has_the_best_f1(one_of_each):
+    overall, first = sweep(one_of_each), sweep(one_of_each, 0)
+    assert (overall.precision[50], overall.recall[50]) == (2 / 6, 2 / 6)
+    assert (THRESHOLDS[overall.best()], overall.f1[overall.best()]) == (0.86, 2 * 2 / (2 + 6))  # amid 0.81 to 0.90
+    assert (first.precision[70], first.recall[70], first.precision[71]) == (1 / 3, 1 / 2, 1 / 2)
+    assert sweep(match([image(thing(0, 0))], CLASSES, [guessed()])).best() is None
+
+
+def with_leaves(*rows, score=0.9):
+    """Each row is one detection's leaves, as (shift, score, class weight, box weight)."""
+    leaves = np.array([[[*square(0, shift), *rest] for shift, *rest in row] for row in rows], np.float32)
+    return replace(guessed(*[(square(0), score, 0)] * len(rows)), leaves=leaves)
+
+
+def test_routing_by_hand():
+    found = [
+        with_leaves([(0, 0.9, 0.9, 0.25), (4, 0.7, 0.1, 0.75)]),
+        with_leaves([(0, 0.5, 0.1, 0.25), (8, 0.9, 0.9, 0.75)]),
+        with_leaves([(0, 0.0, 1.0, 1.0), (30, 1.0, 0.0, 0.0)], score=0.1),  # too faint to count
+    ]
+    tree = routing(iter(found))
+    assert tree.detections == 2
+    classes, boxes = tree.classes, tree.boxes
+    assert [*classes.shares, classes.balance, classes.variation] == pytest.approx([0.5, 0.5, 1, 0.4])
+    assert [*boxes.shares, boxes.balance, boxes.variation] == pytest.approx([0.25, 0.75, 0.811278, 0])
+    assert (classes.disagreement, boxes.disagreement) == pytest.approx((0.3, (4 + 8) / 2 / 40 / 2))  # y never differs
+    assert (classes.collapse, boxes.collapse) == (None, "the weights hardly depend on the object")
+
+
+def test_a_collapsed_tree_is_named():
+    tree = routing([with_leaves([(0, 0.9, 1, 0.2), (0, 0.1, 0, 0.3), (0, 0.5, 0, 0.5)])])
+    assert (tree.classes.balance, tree.classes.collapse) == (0, "one leaf has nearly all the weight")
+    assert tree.boxes.collapse == "the leaves give the same answers"
+
+
+def test_no_routing_without_a_tree_or_a_confident_detection():
+    plain, faint = with_leaves([(0, 0.9, 1, 1)]), with_leaves([(0, 0.1, 0.5, 0.5)] * 2, score=0.1)
+    assert [routing(found) for found in ([], [guessed((square(0), 0.9, 0))], [plain], [faint])] == [None] * 4

@@ -1,4 +1,4 @@
-"""COCO average precision, computed by faster-coco-eval."""
+"""A split's scores. COCO's average precision is computed by faster-coco-eval."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,6 +11,8 @@ from rdet2.detections import Detections
 from rdet2.errors import Rdet2Error
 from rdet2.schema import Category, Frozen
 from rdet2_training.data.verify import LabelledImage
+from rdet2_training.evaluation.matching import match, xywh
+from rdet2_training.evaluation.voc07 import voc07_map
 
 
 class Scores(Frozen):
@@ -23,17 +25,21 @@ class Scores(Frozen):
     ap_medium: float | None
     ap_large: float | None
     per_class: dict[str, float | None]
+    voc07_map: float | None = None
 
 
 def evaluate(images: Sequence[LabelledImage], classes: Sequence[Category], found: Iterable[Detections]) -> Scores:
     """Score each image's detections. Model and data are joined by class name."""
     positions = {category.name: position for position, category in enumerate(classes)}
+    found = list(found)
     truths, guesses = [], []
     for index, (image, detections) in enumerate(zip(images, found, strict=True)):
-        for box, position, area, crowd, difficult in image.labels.tolist():
+        fields = image.labels[["class", "area", "crowd", "difficult"]].tolist()
+        for box, (position, area, crowd, difficult) in zip(xywh(image.labels["box"]).tolist(), fields, strict=True):
             # An area outside every range gives VOC's `difficult`: neither a miss nor a false alarm.
             truths.append(_annotation(index, position, box, area=-1 if difficult else area, iscrowd=int(crowd)))
-        for box, score, label in zip(detections.boxes, detections.scores.tolist(), detections.labels, strict=True):
+        rows = zip(xywh(detections.boxes).tolist(), detections.scores.tolist(), detections.labels, strict=True)
+        for box, score, label in rows:
             if label in positions:
                 guesses.append(_annotation(index, positions[label], box, score=score))
     if not truths:
@@ -56,13 +62,12 @@ def evaluate(images: Sequence[LabelledImage], classes: Sequence[Category], found
         ap_medium=_mean(precision[..., 2]),
         ap_large=_mean(precision[..., 3]),
         per_class={name: _mean(precision[:, :, position, 0]) for name, position in positions.items()},
+        voc07_map=voc07_map(match(images, classes, found)),
     )
 
 
-def _annotation(image: int, position: int, box: NDArray[np.float32], **more: float) -> dict[str, Any]:
-    x1, y1, x2, y2 = box.tolist()
-    fields = {"image_id": image, "category_id": position, "bbox": [x1, y1, x2 - x1, y2 - y1]}
-    return fields | {"area": (x2 - x1) * (y2 - y1), "iscrowd": 0} | more
+def _annotation(image: int, position: int, box: list[float], **more: float) -> dict[str, Any]:
+    return {"image_id": image, "category_id": position, "bbox": box, "area": box[2] * box[3], "iscrowd": 0, **more}
 
 
 def _index(annotations: list[dict[str, Any]], images: int, classes: int) -> Any:

@@ -1,0 +1,6 @@
+"""Holds detections against labels: how good a model is, where it errs, and whether its tree is alive."""
+
+from rdet2_training.evaluation.leaves import Routing, routing
+from rdet2_training.evaluation.scores import Scores, evaluate
+
+__all__ = ["Routing", "Scores", "evaluate", "routing"]

@@ -1,0 +1,90 @@
+"""What each detection is: correct, or which kind of error. G objects, D detections.
+
+As in Pascal VOC, a detection aims at the object of its class that it overlaps most, and the best-scoring one wins it.
+So no outcome depends on a detection with a lower score, and one matching serves every threshold.
+"""
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from faster_coco_eval.core import mask
+from numpy.typing import NDArray
+
+from rdet2.detections import Detections
+from rdet2.schema import Category
+from rdet2_training.data.verify import LabelledImage
+
+HIT, NEAR = 0.5, 0.1  # IoU
+
+
+class Outcome(IntEnum):
+    CORRECT = 0
+    IGNORED = 1  # on a difficult object or a crowd
+    LOCALISATION = 2
+    WRONG_CLASS = 3
+    DUPLICATE = 4
+    BACKGROUND = 5
+
+
+_PLACE = [("image", np.int64), ("box", np.float32, 4), ("class", np.int64)]
+OBJECT = np.dtype([*_PLACE, ("counts", bool)])  # crowds and difficult objects do not count
+GUESS = np.dtype([*_PLACE, ("score", np.float32), ("outcome", np.int8), ("object", np.int64)])
+
+
+class Matches(NamedTuple):
+    objects: NDArray[np.void]  # [G] of OBJECT
+    guesses: NDArray[np.void]  # [D] of GUESS, by falling score; "object" is a row of `objects`, or -1 for background
+
+
+def match(images: Iterable[LabelledImage], classes: Sequence[Category], found: Iterable[Detections]) -> Matches:
+    """Model and data are joined by class name. Detections of a class that the data lacks are left out."""
+    positions = {category.name: position for position, category in enumerate(classes)}
+    all_objects, all_guesses, first_object = [], [], 0
+    for index, (image, detections) in enumerate(zip(images, found, strict=True)):
+        labels = image.labels
+        objects, guesses = np.zeros(len(labels), OBJECT), np.zeros(len(detections), GUESS)
+        objects["image"], objects["box"], objects["class"] = index, labels["box"], labels["class"]
+        objects["counts"] = ~(labels["crowd"] | labels["difficult"])
+        guesses["image"], guesses["box"], guesses["score"] = index, detections.boxes, detections.scores
+        guesses["class"] = [positions.get(label, -1) for label in detections.labels]
+        guesses = _by_falling_score(guesses[guesses["class"] >= 0])
+        guesses["outcome"], guesses["object"] = Outcome.BACKGROUND, -1
+        if len(guesses) and len(labels):
+            guesses["outcome"], rows = _judge(guesses, labels)
+            guesses["object"] = np.where(rows < 0, -1, first_object + rows)
+        all_objects.append(objects)
+        all_guesses.append(guesses)
+        first_object += len(objects)
+    return Matches(np.concatenate(all_objects), _by_falling_score(np.concatenate(all_guesses)))
+
+
+def xywh(boxes: NDArray[np.float32]) -> NDArray[np.float64]:
+    """[N, 4] corners, as COCO writes boxes."""
+    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2].astype(np.float64)])
+
+
+def _by_falling_score(guesses: NDArray[np.void]) -> NDArray[np.void]:
+    return guesses[np.argsort(-guesses["score"], kind="stable")]
+
+
+def _judge(guesses: NDArray[np.void], labels: NDArray[np.void]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For one image: each detection's outcome, and the row of the label that it is about."""
+    crowd, same_class = labels["crowd"], guesses["class"][:, None] == labels["class"]
+    # [D, G] IoU; against a crowd, the share of the detection that lies inside it
+    overlaps = mask.iou(xywh(guesses["box"]), xywh(labels["box"]), crowd.astype(int).tolist())
+    own, other = overlaps * (same_class & ~crowd), overlaps * (~same_class & ~crowd)
+    aim, hits = own.argmax(1), own.max(1) >= HIT
+    wins = np.zeros(len(guesses), bool)
+    wins[np.flatnonzero(hits)[np.unique(aim[hits], return_index=True)[1]]] = True
+    rules = [  # the first that holds decides
+        (hits & labels["difficult"][aim], Outcome.IGNORED, aim),
+        (wins, Outcome.CORRECT, aim),
+        ((overlaps * (same_class & crowd)).max(1) >= HIT, Outcome.IGNORED, -1),
+        (hits, Outcome.DUPLICATE, aim),
+        (other.max(1) >= HIT, Outcome.WRONG_CLASS, other.argmax(1)),
+        (own.max(1) >= NEAR, Outcome.LOCALISATION, aim),
+    ]
+    conditions, outcomes, rows = zip(*rules, strict=True)
+    return np.select(conditions, outcomes, Outcome.BACKGROUND), np.select(conditions, rows, -1)
