@@ -100,7 +100,7 @@ def test_voc07_map_by_hand():
         guessed((square(0), 0.9, 0), (square(2), 0.8, 0), (square(2), 0.75, 0), (square(0, 4), 0.7, 0)),
         guessed((square(4), 0.6, 0), (square(0), 0.5, 0), (square(1), 0.4, 0), (square(4), 0.3, 2)),
     ]
-    # Class 0 has 4 objects that count. Both guesses on the difficult one drop out, leaving hit, duplicate, miss, hit, hit:
+    # Class 0 has 4 objects that count. Less those on the difficult one, guesses go right, wrong, wrong, right, right:
     # precision 1 up to recall 0.25 (3 points), 3/5 up to 0.75 (5 points), then 0. Class 1 scores 0; class 2 has no say.
     assert evaluate(images, CLASSES, found).voc07_map == pytest.approx(((3 * 1 + 5 * 3 / 5) / 11 + 0) / 2)
 

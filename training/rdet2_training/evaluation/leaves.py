@@ -23,6 +23,12 @@ class Fork(Frozen):
     disagreement: float  # the mean range of the leaves' scores, or of their edges as a fraction of the box's side
     collapse: str | None  # why the tree does no more than one predictor would
 
+    def cells(self) -> list[str]:
+        """The fields in order, as a table shows them."""
+        figures = [f"{figure:.3f}" for figure in (self.balance, self.variation, self.disagreement)]
+        shares = " / ".join(f"{share:.2f}" for share in self.shares)
+        return [shares, *figures, f"yes: {self.collapse}" if self.collapse else "no"]
+
 
 class Routing(Frozen):
     detections: int

@@ -27,6 +27,13 @@ class Scores(Frozen):
     per_class: dict[str, float | None]
     voc07_map: float | None = None
 
+    def overall(self) -> dict[str, float]:
+        """The figures that are defined, under the names that people read."""
+        coco = {"AP": self.ap, "AP50": self.ap50, "AP75": self.ap75}
+        sizes = {"AP small": self.ap_small, "AP medium": self.ap_medium, "AP large": self.ap_large}
+        named = {**coco, **sizes, "VOC07 mAP": self.voc07_map}
+        return {name: value for name, value in named.items() if value is not None}
+
 
 def evaluate(images: Sequence[LabelledImage], classes: Sequence[Category], found: Iterable[Detections]) -> Scores:
     """Score each image's detections. Model and data are joined by class name."""

@@ -1,0 +1,39 @@
+"""Line charts. They hold no name of the user's: those stay in the page's text, where a browser has fonts for them."""
+
+import io
+from collections.abc import Mapping
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from rdet2_training.reports.page import data_uri
+
+GREY = "#7d8298"  # legible on light and on dark
+
+
+def line_chart(
+    x_label: str, x: ArrayLike, lines: Mapping[str, ArrayLike], *, fractions: bool = False, mark: float | None = None
+) -> str:
+    """An SVG's data URI. `fractions` fixes the y axis from 0 to 1, and `mark` is an x to point out."""
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()  # the user's own matplotlibrc has no say in a report
+        matplotlib.rc("text", color=GREY)
+        figure = Figure((5.4, 3.2), layout="constrained")
+        axes = figure.subplots()
+        for name, y in lines.items():
+            (line,) = axes.plot(x, y, label=name, linewidth=1.8, clip_on=False)
+            line.set(marker="o" if len(line.get_xydata()) <= 20 else "", markersize=3)
+        if mark is not None:
+            axes.axvline(mark, color=GREY, linestyle="--", linewidth=1)
+        axes.set_ylim(0, 1 if fractions else None)
+        axes.set_xlabel(x_label, color=GREY)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=x_label == "epoch", min_n_ticks=1, steps=[1, 2, 5, 10]))
+        axes.tick_params(colors=GREY, length=0)
+        axes.spines[:].set_visible(False)
+        axes.grid(color=GREY, alpha=0.2)
+        figure.legend(loc="outside upper center", ncols=min(len(lines), 3), frameon=False, fontsize="small")
+        file = io.BytesIO()
+        figure.savefig(file, format="svg", transparent=True, metadata={"Date": None})
+    return data_uri(file.getvalue(), "image/svg+xml")

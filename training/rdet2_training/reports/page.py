@@ -1,0 +1,44 @@
+"""From a template to a file."""
+
+import base64
+import math
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rdet2 import atomic
+from rdet2.errors import Rdet2Error
+
+SIGNATURE = b"<!doctype html>\n<!-- rdet2 report -->\n"
+
+
+def check_destination(path: Path) -> None:
+    """A report replaces an earlier report, and nothing else."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        if file.read(len(SIGNATURE)) != SIGNATURE:
+            raise Rdet2Error(f"{path} exists and is not an rdet2 report: choose another name")
+
+
+def write_page(path: Path, template: str, **context: object) -> None:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["decimals"] = _decimals
+    page = environment.get_template(template).render(context)
+    check_destination(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    atomic.write_file(path, SIGNATURE + page.encode(errors="replace"))  # a file's name need not be Unicode
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _decimals(value: float | None, places: int = 2) -> str:
+    return "–" if value is None or math.isnan(value) else f"{value:.{places}f}"
