@@ -1,33 +1,86 @@
-from collections.abc import Iterator
-from typing import Annotated
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from rdet2_cli.options import Backend, Data, Device, Json, Model
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from rdet2 import Detections, Detector
+    from rdet2_training.data.dataset import Dataset
+    from rdet2_training.data.verify import LabelledImage
+    from rdet2_training.evaluation import Routing, Scores
+    from rdet2_training.reports.accuracy import Curve
 
 
 def evaluate(
     model: Model,
     data: Data,
     split: Annotated[str | None, Option(help="train, val or test. [default: val]")] = None,
+    tile: Annotated[bool, Option("--tile", help="Also look at each image in overlapping tiles.")] = False,
+    tta: Annotated[bool, Option("--tta", help="Let mirrored and rescaled copies vote.")] = False,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML page on the model's errors.")] = None,
+    results: Annotated[Path | None, Option(metavar="FILE", help="Write COCO results JSON; needs no labels.")] = None,
     as_json: Json = False,
     device: Device = None,
     backend: Backend = None,
 ) -> None:
     """Measure COCO average precision, on the path that serving takes."""
-    from rdet2 import Detections, Detector, ImageError
+    from rdet2 import Detector, atomic
     from rdet2.errors import Rdet2Error, needs_extra
-    from rdet2.progress import progress_bar
-    from rdet2_cli.terminal import print_table, report_problems, status
+    from rdet2_cli.terminal import report_problems, status
 
     with needs_extra("train", "evaluation"):
         from rdet2_training import evaluation
         from rdet2_training.data.dataset import read_dataset
+        from rdet2_training.evaluation.results import coco_results
+        from rdet2_training.reports.page import check_destination
 
+    if report:
+        check_destination(report)
+    if results and results.exists():
+        raise Rdet2Error(f"{results} exists already: choose another name for --results")
     dataset = read_dataset(data)
     report_problems(dataset)
-    images = dataset.split(split or ("val" if "val" in dataset.splits else list(dataset.splits)[-1]))
+    split = split or ("val" if "val" in dataset.splits else list(dataset.splits)[-1])
+    images = dataset.split(split)
+    labelled = any(len(image.labels) for image in images)
+    if not labelled and (report or not results):
+        raise Rdet2Error(f"the {split} split has no labelled boxes, so it can only give --results FILE")
+    if results and any(image.id is None for image in images):
+        raise Rdet2Error("--results needs COCO data, whose images have whole numbers as ids")
+
     detector = Detector(model, device=device or "auto", backend=backend or "auto", concurrent=True)
+    _compare_classes(detector, dataset)
+    found = _detect(detector, images, tile, tta)
+    scores = evaluation.evaluate(images, dataset.classes, found) if labelled else None
+    routing = evaluation.routing(found)
+    if as_json:
+        print(json.dumps((scores.model_dump() if scores else {}) | {"routing": routing and routing.model_dump()}))
+    else:
+        _print_tables(len(images), scores, routing)
+
+    if results:
+        results.parent.mkdir(parents=True, exist_ok=True)
+        ids = {category.name: category.id for category in dataset.classes}
+        atomic.write_file(results, coco_results(images, ids, found))
+        status.print(f"Wrote {results}")
+    if report and scores:
+        from rdet2_training.reports.accuracy import Evaluation, write_accuracy_report
+
+        how = " · ".join([split, *["tiled"] * tile, *["test-time augmentation"] * tta])
+        evaluated = Evaluation(detector.name, how, dataset.classes, images, found, scores)
+        write_accuracy_report(report, evaluated, _curves(Path(model)))
+        status.print(f"Wrote {report}")
+
+
+def _compare_classes(detector: "Detector", dataset: "Dataset") -> None:
+    from rdet2.errors import Rdet2Error
+    from rdet2_cli.terminal import status
+
     known = [category.name for category in detector.classes]
     unknown = [category.name for category in dataset.classes if category.name not in known]
     if len(unknown) == len(dataset.classes):
@@ -35,18 +88,40 @@ def evaluate(
     if unknown:
         status.print(f"warning: {detector.name} does not know these classes, which score 0: {', '.join(unknown)}")
 
-    def found() -> Iterator[Detections]:
-        with progress_bar(status) as bar:
-            results = detector.detect_many((image.path for image in images), threshold=0)
-            for image, result in zip(bar.track(images, description=""), results, strict=True):
-                if isinstance(result, ImageError):
-                    raise Rdet2Error(f"{image.path}: {result}")
-                yield result
 
-    scores = evaluation.evaluate(images, dataset.classes, found())
-    if as_json:
-        print(scores.model_dump_json())
-        return
-    overall = {name.upper().replace("_", " "): value for name, value in scores if name != "per_class"}
-    rows = [*overall.items(), *((f"  {name}", value) for name, value in scores.per_class.items())]
-    print_table([f"{len(images)} images", ""], [(name, f"{value:.3f}") for name, value in rows if value is not None])
+def _detect(detector: "Detector", images: "Sequence[LabelledImage]", tile: bool, tta: bool) -> "list[Detections]":
+    from rdet2.errors import ImageError, Rdet2Error
+    from rdet2.progress import progress_bar
+    from rdet2_cli.terminal import status
+
+    found = []
+    with progress_bar(status) as bar:
+        answers = detector.detect_many((image.path for image in images), threshold=0, tile=tile, tta=tta)
+        for image, answer in zip(bar.track(images, description=""), answers, strict=True):
+            if isinstance(answer, ImageError):
+                raise Rdet2Error(f"{image.path}: {answer}")
+            found.append(answer)
+    return found
+
+
+def _curves(model: Path) -> "list[Curve]":
+    from rdet2.layout import BEST
+
+    if not (model / BEST).is_dir():  # only a run has them, and only a run is worth importing torch for
+        return []
+    from rdet2_training.reports.run import training_curves
+
+    return training_curves(model)
+
+
+def _print_tables(images: int, scores: "Scores | None", routing: "Routing | None") -> None:
+    from rdet2_cli.terminal import print_table, results
+
+    if scores:
+        classes = [(f"  {name}", value) for name, value in scores.per_class.items() if value is not None]
+        rows = [*scores.overall().items(), ("AP by class", None), *classes]
+        print_table([f"{images} images", ""], [(name, "" if ap is None else f"{ap:.3f}") for name, ap in rows])
+    if routing:
+        results.print()
+        header = ["tree", "leaves' shares", "balance", "variation", "disagreement", "collapsed"]
+        print_table(header, [("classes", *routing.classes.cells()), ("boxes", *routing.boxes.cells())])

@@ -17,6 +17,7 @@ def train(
     epochs: int | None = None,
     seed: int | None = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    report: Annotated[bool, Option(help="Write report.html in the run's folder at the end.")] = True,
 ) -> None:
     """Train a detector."""
     from rdet2.allocator import keep_freed_memory
@@ -26,6 +27,7 @@ def train(
     with needs_extra("train", "training"):
         from rdet2_training.data.dataset import read_dataset
         from rdet2_training.loop.start import choose_recipe, start
+        from rdet2_training.reports.run import REPORT, write_run_report
 
     shortcuts = [f"train.{key}={value}" for key, value in (("epochs", epochs), ("seed", seed)) if value is not None]
     recipe, init = choose_recipe(out, preset, init, [*(settings or []), *shortcuts], resume)
@@ -33,4 +35,7 @@ def train(
     report_problems(dataset)
     keep_freed_memory(2**31 - 1)  # page faults are otherwise a seventh of a CPU step
     start(dataset, out, recipe, init, resume, status)
+    if report:
+        write_run_report(out, dataset)
+        status.print(f"Wrote {out / REPORT}")
     status.print(f"Done. Serve the best epoch with: rdet2 serve {out}")

@@ -17,7 +17,9 @@ MOST_PROBLEMS = 200
 
 def write_labels_report(path: Path, name: str, dataset: Dataset) -> None:
     classes = {split: [image.labels["class"] for image in images] for split, images in dataset.splits.items()}
-    balance = {split: np.bincount(np.concatenate(each), minlength=len(dataset.classes)) for split, each in classes.items()}
+    balance = {
+        split: np.bincount(np.concatenate(each), minlength=len(dataset.classes)) for split, each in classes.items()
+    }
     totals = np.sum(list(balance.values()), axis=0)
     sampled = next(iter(dataset.splits))
     samples = [dataset.splits[sampled][index] for index in _samples(classes[sampled])]

@@ -33,7 +33,7 @@ def write_run_report(folder: Path, dataset: Dataset) -> None:
 
 
 def training_curves(folder: Path) -> list[Curve]:
-    """Empty where `folder` is not a run."""
+    """Empty if the run's log is gone."""
     if not (folder / METRICS).is_file():
         return []
     epochs = [json.loads(line) for line in (folder / METRICS).read_text().splitlines()]

@@ -1,0 +1,48 @@
+"""A real headless Chromium, and pages that must keep to their own origin and log no error."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+PATIENCE = 60_000  # ms
+
+
+@contextmanager
+def chromium():
+    """Hold it for one module at most: Playwright runs an event loop in this thread, which `asyncio.run` refuses."""
+    if not (path := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=OFFLINE) as browser:
+        yield browser
+
+
+@contextmanager
+def visiting(browser, url, within=None, **options):
+    """The page at `url`. Every request that it makes must start with `within`, by default `url` itself."""
+    requests, errors = [], []
+    with browser.new_context(**options) as context:
+        context.set_default_timeout(PATIENCE)
+        page = context.new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.goto(url)
+        yield page
+    assert [each for each in requests if not each.startswith((within or url, "blob:", "data:"))] == []
+    # Chromium also logs each refusal by the server, and tests provoke those.
+    assert [each for each in errors if not each.startswith("Failed to load resource")] == []
+
+
+def overflows(page):
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")

@@ -1,0 +1,167 @@
+"""The pages that `train`, `eval` and `check` write, as a browser shows them, and the rest of `eval`'s output."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import scenes
+import tiny
+from browsing import chromium, overflows, visiting
+from rdet2 import Detections
+from rdet2.schema import Category
+from rdet2_training.data.verify import LABEL, LabelledImage
+from rdet2_training.evaluation import evaluate
+from rdet2_training.reports.accuracy import Evaluation, write_accuracy_report
+
+MARKUP = '<img src=x onerror="alert(1)"> $\\frac$ {{ 7 }} 魚'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+def cells(page, rows):
+    return [row.locator("th, td").all_inner_texts() for row in page.locator(rows).all()]
+
+
+def all_images_show(page):
+    return page.evaluate("document.images.length > 0 && [...document.images].every(image => image.naturalWidth)")
+
+
+def report_on(path, names, labels, guesses, images=1):
+    """Each image has these (box, class) labels and these (box, class, score) detections."""
+    photo = path.with_name("<b>photo.png")
+    scenes.scene(0, (200, 100))[0].save(photo)
+    rows = np.array([(box, position, 100, False, False) for box, position in labels], LABEL)
+    boxes, positions, scores = zip(*guesses, strict=True) if guesses else ([], [], [])
+    arrays = np.array(boxes, np.float32).reshape(-1, 4), np.array(scores, np.float32), np.array(positions)
+    found = [Detections(*arrays, [names[position] for position in positions], 200, 100)] * images
+    labelled = [LabelledImage(photo, (200, 100), rows)] * images
+    classes = [Category(id=position, name=name) for position, name in enumerate(names)]
+    write_accuracy_report(path, Evaluation(MARKUP, "val", classes, labelled, found, evaluate(labelled, classes, found)))
+    return path.as_uri()
+
+
+def test_the_page_shows_each_error_where_it_is_and_names_stay_text(browser, tmp_path):
+    first, second, third = [10, 10, 50, 50], [60, 10, 100, 50], [150, 25, 200, 75]
+    guesses = [(second, 0, 0.9), (first, 0, 0.8), (first, 0, 0.2)]
+    url = report_on(tmp_path / "report.html", [MARKUP, "cat"], [(first, 0), (second, 1), (third, 1)], guesses)
+    with visiting(browser, url, viewport={"width": 375, "height": 700}) as page:
+        assert page.inner_text("h1") == MARKUP
+        assert page.inner_text("#threshold h2") == "Suggested threshold: 0.51"  # amid 0.21 to 0.80
+        assert page.locator("#errors td").all_inner_texts() == ["0", "1", "0", "0", "1"]
+        assert cells(page, "#classes tbody tr") == [
+            [MARKUP, "1", "0.500", "0.50", "1.00", "0.51", "0.50", "1.00"],
+            ["cat", "2", "0.000", "–", "0.00", "–", "–", "–"],
+        ]
+        assert cells(page, "#confusion tbody tr") == [
+            [MARKUP, "1", "", ""],
+            ["cat", "1", "", "1"],
+            ["nothing", *[""] * 3],
+        ]
+        assert page.inner_text("figcaption") == "<b>photo.png"
+        assert page.inner_text(".mark.wrong_class") == f"{MARKUP} 0.90, is cat"
+        frame, missed = page.locator(".frame").bounding_box(), page.locator(".mark.missed").bounding_box()
+        place = [missed["x"] - frame["x"], missed["y"] - frame["y"], missed["width"], missed["height"]]
+        assert np.multiply(place, 200 / frame["width"]) == pytest.approx([150, 25, 50, 50], abs=0.5)
+        assert all_images_show(page) and not overflows(page)
+
+
+def test_a_model_that_finds_nothing_gets_a_report(browser, tmp_path):
+    with visiting(browser, report_on(tmp_path / "report.html", ["cat"], [([0, 0, 9, 9], 0)], [])) as page:
+        assert page.inner_text("#threshold h2") == "No threshold to suggest"
+        assert page.inner_text("#errors .missed td") == "1"
+
+
+def test_many_classes_make_a_small_page_that_loses_no_count(browser, tmp_path):
+    boxes = [[x, y, x + 9, y + 9] for x in range(0, 200, 10) for y in range(0, 40, 10)]
+    labels = list(zip(boxes, range(80), strict=True))
+    guesses = [(box, 78 if position == 79 else position, 0.9) for box, position in labels]
+    path = tmp_path / "report.html"
+    with visiting(browser, report_on(path, [f"class {n}" for n in range(80)], labels, guesses, images=50)) as page:
+        rows = {name: [int(count or 0) for count in counts] for name, *counts in cells(page, "#confusion tbody tr")}
+        assert (len(rows), page.locator("figure").count()) == (22, 12)
+    assert (rows["class 79"][18], rows["others"][20], np.sum(list(rows.values()))) == (50, 60 * 50, 80 * 50)
+    assert path.stat().st_size < 1_000_000
+
+
+def test_train_reports_on_its_best_epoch(browser, run):
+    best = json.loads((run / "best" / "config.json").read_text())["training"]
+    with visiting(browser, (run / "report.html").as_uri()) as page:
+        assert page.inner_text("h1") == f"shapes, epoch {best['epoch']}"
+        assert page.locator("dd").first.inner_text() == f"{best['scores']['ap']:.3f}"
+        assert {"Training loss", "AP on val", "The tree"} <= set(page.locator("h2").all_inner_texts())
+        assert all_images_show(page)
+
+
+@pytest.fixture(scope="module")
+def evaluated(bundle, shapes, tmp_path_factory):
+    out = tmp_path_factory.mktemp("eval") / "new folder"
+    files = "--report", out / "report.html", "--results", out / "results.json"
+    return json.loads(tiny.rdet2("eval", bundle, shapes, "--json", *files).stdout), out
+
+
+def pycocotools_ap(labels, results):
+    oracle = COCO(labels)
+    oracle.dataset["info"] = {}
+    for annotation in oracle.dataset["annotations"]:  # pycocotools takes id 0 for "unmatched"
+        annotation |= {"id": annotation["id"] + 1, "area": annotation["bbox"][2] * annotation["bbox"][3], "iscrowd": 0}
+    oracle.createIndex()
+    evaluator = COCOeval(oracle, oracle.loadRes(str(results)), "bbox")
+    evaluator.evaluate()
+    evaluator.accumulate()
+    evaluator.summarize()
+    return evaluator.stats[0]
+
+
+def test_eval_gives_one_story_in_its_json_its_results_and_its_report(browser, evaluated, shapes):
+    scores, out = evaluated
+    assert scores["ap"] > 0.3 and scores["voc07_map"] == pytest.approx(scores["ap50"], abs=0.1)
+    labels = shapes / "annotations" / "instances_val.json"
+    assert pycocotools_ap(labels, out / "results.json") == pytest.approx(scores["ap"], abs=2e-3)
+    boxes = scores["routing"]["boxes"]
+    assert sum(boxes["shares"]) == pytest.approx(1, abs=1e-4) and boxes["disagreement"] > 0
+    with visiting(browser, (out / "report.html").as_uri()) as page:
+        assert page.locator("dd").first.inner_text() == f"{scores['ap']:.3f}"
+        assert cells(page, "#routing tbody tr")[1][2] == f"{boxes['balance']:.3f}"
+
+
+def test_results_for_unlabelled_images_carry_the_files_own_ids(evaluated, bundle, shapes, tmp_path):
+    document = json.loads((shapes / "annotations" / "instances_val.json").read_text())
+    images = [image | {"id": 500 - image["id"]} for image in document["images"]]
+    categories = [category | {"id": category["id"] + 1} for category in document["categories"]]
+    shutil.copytree(shapes / "val", tmp_path / "test2017")
+    (tmp_path / "annotations").mkdir()
+    info, results = tmp_path / "annotations" / "image_info_test-dev2017.json", tmp_path / "results.json"
+    info.write_text(json.dumps({"images": images, "categories": categories}))
+
+    assert "can only give --results" in tiny.rdet2("eval", bundle, info, check=False).stderr
+    assert "leaves' shares" in tiny.rdet2("eval", bundle, info, "--results", results).stdout
+    expected = json.loads((evaluated[1] / "results.json").read_text())
+    renumbered = [(500 - row["image_id"], row["category_id"] + 1) for row in expected]
+    assert [(row["image_id"], row["category_id"]) for row in json.loads(results.read_text())] == renumbered
+
+
+def test_eval_with_merged_views_scores_other_boxes_and_has_no_routing(evaluated, bundle, shapes):
+    scores = json.loads(tiny.rdet2("eval", bundle, shapes, "--json", "--tta", "--tile").stdout)
+    assert scores["routing"] is None and 0.3 < scores["ap"] != evaluated[0]["ap"]
+
+
+@pytest.mark.parametrize("option", ["--report", "--results"])
+def test_eval_overwrites_no_file_of_the_users(option, bundle, shapes, tmp_path):
+    (mine := tmp_path / "mine").write_text("<!doctype html>\nmine")
+    result = tiny.rdet2("eval", bundle, shapes, option, mine, check=False)
+    assert result.returncode == 1 and "choose another name" in result.stderr
+    assert mine.read_text() == "<!doctype html>\nmine"
+
+
+def test_results_need_coco_ids(bundle, tmp_path):
+    data = scenes.write_yolo(tmp_path / "data", val=2)
+    result = tiny.rdet2("eval", bundle, data, "--results", tmp_path / "results.json", check=False)
+    assert result.returncode == 1 and "needs COCO data" in result.stderr
