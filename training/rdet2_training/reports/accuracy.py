@@ -74,7 +74,7 @@ def _condensed(matrix: NDArray[np.int64], names: Sequence[str]) -> Confusion:
     mistaken = between.sum(0) + between.sum(1) - 2 * between.diagonal()
     kept = np.sort(present[np.argsort(-mistaken[present], kind="stable")[:MATRIX_CLASSES]])
     others = np.setdiff1d(present, kept)
-    groups = [*kept[:, None], *([others] if len(others) else []), [len(names)]]
+    groups = [group for group in (*kept[:, None], others, np.array([len(names)])) if len(group)]
     rows = [[int(matrix[np.ix_(row, column)].sum()) for column in groups] for row in groups]
     return Confusion([names[position] for position in kept], rows, len(others))
 

@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -22,9 +23,9 @@ def line_chart(
         matplotlib.rc("text", color=GREY)
         figure = Figure((5.4, 3.2), layout="constrained")
         axes = figure.subplots()
+        marker = "o" if np.size(x) <= 20 else ""  # a line through one point is invisible
         for name, y in lines.items():
-            (line,) = axes.plot(x, y, label=name, linewidth=1.8, clip_on=False)
-            line.set(marker="o" if len(line.get_xydata()) <= 20 else "", markersize=3)
+            axes.plot(x, y, label=name, linewidth=1.8, marker=marker, markersize=3, clip_on=False)
         if mark is not None:
             axes.axvline(mark, color=GREY, linestyle="--", linewidth=1)
         axes.set_ylim(0, 1 if fractions else None)
