@@ -26,6 +26,7 @@ TWO_STAGE = [
     "model.rois.width=64",
     "model.rois.samples=32",
     "model.tree.router_width=16",
+    "train.fit=[]",
     "train.pretrained=false",
     "train.frozen_stride=0",
     "train.backbone_rate=1",

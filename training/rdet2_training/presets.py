@@ -1,17 +1,21 @@
 """Named recipes."""
 
+from typing import get_args
+
 from rdet2.canvas import Preprocessing
 from rdet2.errors import Rdet2Error
 from rdet2_training.config import (
     BackboneConfig,
+    DenseConfig,
     ModelConfig,
     ProposalConfig,
     PyramidConfig,
+    RetinaNetConfig,
     RoiConfig,
     TreeConfig,
     TwoStageConfig,
 )
-from rdet2_training.recipe import AugmentConfig, Recipe, TrainConfig
+from rdet2_training.recipe import AugmentConfig, Fittable, Recipe, TrainConfig
 
 DEFAULT = "small"
 
@@ -39,9 +43,9 @@ SMALL = Recipe(
             samples=192,
         ),
         tree=TreeConfig(router_width=64, mask_width=8),
-    )
+    ),
+    train=TrainConfig(fit=get_args(Fittable)),
 )
-
 
 LARGE = TrainConfig(learning_rate=2e-4, epochs=12, frozen_norms=True)
 # The encoder must learn: it is what tells instances apart. Flips would double the time spent filling the cache.
@@ -54,12 +58,44 @@ FROZEN_DETR = TrainConfig(
     freeze_backbone=True,
     augment=AugmentConfig(flip=0),
 )
+PAPER = TrainConfig(  # its section 5: the 1× schedule
+    epochs=12,
+    batch_size=16,
+    optimiser="sgd",
+    learning_rate=0.02,
+    rate_batch_size=16,
+    schedule="steps",
+    backbone_rate=1,
+    weight_decay=1e-4,
+    moving_average=False,
+    frozen_norms=True,
+    augment=AugmentConfig(crop=None, scale=(1, 1), mosaic=0, colour=0),
+)
 
 
 def _resnet50(trunk: str, variant: str) -> Recipe:
     recipe = Recipe(model=TwoStageConfig(), train=LARGE)
     return recipe.with_settings([f"model.rois.trunk={trunk}", f"model.tree.variant={variant}"])
 
+
+def _paper(*settings: str) -> Recipe:
+    """The paper's best head (its Table 2), on the torchvision weights that its SGD recipe was made for."""
+    rois = RoiConfig(trunk="4conv1fc-res", class_loss="focal", box_loss="iou", box_loss_weight=10)
+    model = TwoStageConfig(backbone=BackboneConfig(name="resnet50.tv_in1k"), rois=rois, tree=TreeConfig(variant="T"))
+    return Recipe(model=model, train=PAPER).with_settings(settings)
+
+
+R101, DCN = "model.backbone.name=resnet101.tv_in1k", "model.backbone.deformable=true"
+CASCADE = "model.rois.class_specific_boxes=false", "model.rois.cascade_ious=[0.6, 0.7]"
+MULTI_SCALE = "train.augment.scale=[0.6, 1.2]"
+SMOOTH_L1 = "model.rois.box_loss=smooth_l1", "model.rois.box_loss_weight=1"
+RETINANET = RetinaNetConfig(
+    backbone=BackboneConfig(name="resnet50.tv_in1k", strides=(8, 16, 32)),
+    dense=DenseConfig(
+        anchor_sizes=tuple(tuple(round(2 ** (power + third / 3), 1) for third in range(3)) for power in range(5, 10)),
+        extra_from_backbone=True,
+    ),
+)
 
 PRESETS = {
     "small": SMALL,
@@ -70,6 +106,34 @@ PRESETS = {
     "paper-m": _resnet50("4conv1fc", "M"),
     "paper-t": _resnet50("4conv1fc", "T"),
     "paper-lite": _resnet50("4conv1fc", "Lite"),
+    # Table 3, with the paper's recipe.
+    "paper-1x": _paper(),
+    "paper-2x": _paper("train.epochs=24"),
+    "paper-r50-dcn": _paper(DCN),
+    "paper-r101": _paper(R101),
+    "paper-r101-dcn": _paper(R101, DCN),
+    # Table 4.
+    "paper-libra": _paper(
+        "model.pyramid.balanced=true",
+        "model.rois.sampler=iou_balanced",
+        "model.rois.box_loss=balanced_l1",
+        "model.rois.box_loss_weight=1",
+    ),
+    "paper-cascade": _paper(*CASCADE),
+    "paper-dynamic": _paper(*SMOOTH_L1, "model.rois.dynamic=true", "model.proposals.nms_iou=0.85"),
+    "paper-double-head": _paper("model.rois.trunk=double-head", "model.rois.batch_norm=true", "model.tree.variant=B"),
+    "paper-retinanet": Recipe(model=RETINANET, train=PAPER).with_settings(["train.learning_rate=0.01"]),
+    # Table 6. Transformers do not train well under SGD.
+    "paper-x101-dcn": _paper(*CASCADE, MULTI_SCALE, DCN, "model.backbone.name=resnext101_64x4d.gluon_in1k"),
+    "paper-swin-l": _paper(
+        *CASCADE,
+        MULTI_SCALE,
+        "model.backbone.name=swin_large_patch4_window7_224.ms_in22k",
+        "train.frozen_stride=0",
+        "train.optimiser=adamw",
+        "train.learning_rate=0.0001",
+        "train.weight_decay=0.05",
+    ),
 }
 
 
@@ -85,4 +149,5 @@ def fine_tuning(model: ModelConfig) -> Recipe:
         short, long = min(model.input.short_side, 512), min(model.input.long_side, 832)
         smaller = model.model_copy(update={"input": Preprocessing(short_side=short, long_side=long)})
         return Recipe(model=smaller, train=FROZEN_DETR)
-    return Recipe(model=model, train=SMALL.train if model.backbone == SMALL.model.backbone else LARGE)
+    train = SMALL.train if model.backbone == SMALL.model.backbone else LARGE
+    return Recipe(model=model, train=train.model_copy(update={"fit": ()}))  # its RPN has learnt its own anchors

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
@@ -11,9 +11,19 @@ from rdet2.errors import Rdet2Error, first_fault
 from rdet2.schema import Frozen
 from rdet2_training.config import Fraction, ModelConfig
 
+Fittable = Literal[
+    "model.input",
+    "model.proposals.anchor_sizes",
+    "model.proposals.anchor_ratios",
+    "model.proposals.count",
+    "model.proposals.candidates",
+    "model.output.max_detections",
+]
+
 
 class AugmentConfig(Frozen):
-    crop: Annotated[float, Field(gt=0, le=2)] = 0.8  # side of the square training canvas / the model's long side
+    # The side of the square training canvas / the model's long side. None trains on whole images, with no mosaic.
+    crop: Annotated[float, Field(gt=0, le=2)] | None = 0.8
     scale: tuple[PositiveFloat, PositiveFloat] = (0.6, 1.5)
     mosaic: Fraction = 0.8  # chance that four images share a canvas
     mosaic_until: Fraction = 0.85  # of the epochs; the rest see whole images, as serving does
@@ -25,7 +35,12 @@ class TrainConfig(Frozen):
     epochs: PositiveInt = 30
     seed: int = Field(default=0, ge=0)
     batch_size: PositiveInt = 4  # over all processes
-    learning_rate: PositiveFloat = 1e-3  # AdamW; warms up, then falls along a cosine
+    fit: tuple[Fittable, ...] = ()  # settings to choose from the data, unless `--set` gives them
+    optimiser: Literal["adamw", "sgd"] = "adamw"  # SGD has momentum 0.9
+    learning_rate: PositiveFloat = 1e-3  # at its peak
+    rate_batch_size: PositiveInt | None = None  # the batch that this rate is meant for; it scales with the real one
+    schedule: Literal["cosine", "steps"] = "cosine"
+    moving_average: bool = True  # of the weights: what is scored and saved
     backbone_rate: Fraction = 0.4  # multiplies that rate for the backbone
     head_rate: PositiveFloat = 1  # and for the head's classifier, router and masks
     weight_decay: float = Field(default=0.05, ge=0)
@@ -33,7 +48,7 @@ class TrainConfig(Frozen):
     frozen_stride: int = Field(default=4, ge=0)  # backbone stages up to this stride stay as they are
     frozen_norms: bool = False  # the backbone's batch norms keep their statistics
     freeze_backbone: bool = False  # the whole backbone. Its features are cached, so only flips augment
-    cache_gb: float = Field(default=4, ge=0)  # for those features; what does not fit is computed again
+    cache_gb: float = Field(default=4, ge=0)  # for those features, or for decoded images; the rest is computed again
     augment: AugmentConfig = AugmentConfig()
     eval_every: PositiveInt = 1  # epochs
     workers: Annotated[int, Field(ge=0)] | None = None  # loader processes; by default none on a CPU, up to 8 for a GPU
@@ -60,6 +75,9 @@ class Recipe(Frozen):
                 parent[parts[-1]] = yaml.safe_load(value)
             except yaml.YAMLError as error:
                 raise Rdet2Error(f"cannot read the value of {setting!r}; write lists as [1, 2]") from error
+            if parts[0] == "model":  # what is set is no longer fitted
+                fit = fields["train"]["fit"]
+                fields["train"]["fit"] = [each for each in fit if not (each.startswith(key) or key.startswith(each))]
         try:
             return self.model_validate(fields)
         except ValidationError as error:

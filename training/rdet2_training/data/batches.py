@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from rdet2.canvas import STRIDE
 from rdet2_training.data.augment import Augmenter
 from rdet2_training.data.verify import LabelledImage
 from rdet2_training.models.base import PADDING, Targets
@@ -18,7 +19,7 @@ from rdet2_training.recipe import Recipe
 
 
 class Batch(NamedTuple):
-    inputs: list[Tensor]  # pixels [B, S, S, 3] uint8 alone, or a frozen backbone's feature maps
+    inputs: list[Tensor]  # pixels [B, H, W, 3] uint8 alone, or a frozen backbone's feature maps
     sizes: Tensor  # [B, 2]
     targets: Targets
     seeds: list[int]  # [B] for the model's own draws
@@ -30,8 +31,11 @@ class Batches(Dataset[Batch]):
 
     def __init__(self, images: Sequence[LabelledImage], recipe: Recipe, rank: int = 0, processes: int = 1) -> None:
         self.images, self.config, self.rank, self.processes = images, recipe.train, rank, processes
-        self.augment = Augmenter(recipe.train.augment, recipe.model.input)
+        self.augment = Augmenter(self.config.augment, recipe.model.input)
         self.per_epoch = math.ceil(len(images) / self.config.batch_size)
+        whole = self.config.augment.crop is None
+        self._portrait = np.array([image.size[1] > image.size[0] for image in images]) if whole else None
+        self._epoch, self._order = -1, np.empty(0, int)
 
     def __len__(self) -> int:
         return self.config.epochs * self.per_epoch
@@ -39,23 +43,38 @@ class Batches(Dataset[Batch]):
     def slots(self, step: int) -> Iterator[tuple[LabelledImage, np.random.Generator]]:
         """The image in each of this process's slots, and the slot's own random numbers."""
         config, (epoch, batch) = self.config, divmod(step, self.per_epoch)
-        order = np.random.default_rng([config.seed, epoch]).permutation(len(self.images))
+        if epoch != self._epoch:
+            self._epoch, self._order = epoch, self._shuffled(epoch)
         for slot in range(batch * config.batch_size, (batch + 1) * config.batch_size)[self.rank :: self.processes]:
-            yield self.images[order[slot % len(order)]], np.random.default_rng([config.seed, epoch, slot + 1])
+            yield self.images[int(self._order[slot])], np.random.default_rng([config.seed, epoch, slot + 1])
+
+    def _shuffled(self, epoch: int) -> NDArray[np.int64]:
+        random = np.random.default_rng([self.config.seed, epoch])
+        order = np.resize(random.permutation(len(self.images)), self.per_epoch * self.config.batch_size)
+        if self._portrait is None:
+            return order
+        order = order[self._portrait[order].argsort(stable=True)]  # a batch of both would be half padding
+        return random.permutation(order.reshape(self.per_epoch, -1)).flatten()
 
     def __getitem__(self, step: int) -> Batch:
         augment = self.config.augment
-        mosaic = augment.mosaic if step // self.per_epoch < augment.mosaic_until * self.config.epochs else 0
+        in_mosaics = augment.crop and step // self.per_epoch < augment.mosaic_until * self.config.epochs
         samples, seeds, files = [], [], []
         for image, random in self.slots(step):
-            companions = random.integers(len(self.images), size=3 if random.random() < mosaic else 0)
-            images = [image, *(self.images[index] for index in companions)]
+            companions = random.integers(
+                len(self.images), size=3 * (random.random() < augment.mosaic * bool(in_mosaics))
+            )
+            images = [image, *(self.images[index] for index in companions.tolist())]
             samples.append(self.augment([images[index] for index in random.permutation(len(images))], random))
             seeds.append(int(random.integers(2**62)))
             files += [each.path for each in images]
-        pixels = torch.from_numpy(np.stack([sample.pixels for sample in samples]))
-        sizes = torch.full((len(samples), 2), self.augment.side, dtype=torch.int32)
-        return Batch([pixels], sizes, pad_targets([sample[1:] for sample in samples]), seeds, files)
+        sizes = np.array([sample.image.size for sample in samples], np.int32)
+        width, height = -(-sizes.max(0) // STRIDE) * STRIDE
+        pixels = np.zeros((len(samples), height, width, 3), np.uint8)
+        for canvas, sample in zip(pixels, samples, strict=True):
+            canvas[: sample.image.height, : sample.image.width] = np.asarray(sample.image)
+        targets = pad_targets([sample[1:] for sample in samples])
+        return Batch([torch.from_numpy(pixels)], torch.from_numpy(sizes), targets, seeds, files)
 
 
 def pad_targets(labels: Sequence[tuple[NDArray[np.float32], NDArray[np.int64]]]) -> Targets:

@@ -13,12 +13,11 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from rdet2.errors import Rdet2Error
 from rdet2_training.data.batches import Batch
 from rdet2_training.draws import Draws
+from rdet2_training.loop.schedule import learning_rate
 from rdet2_training.models.backbone import early_stages
 from rdet2_training.models.base import DetectionModel, Targets
 from rdet2_training.recipe import TrainConfig
 
-WARM_UP = 0.04  # of the run
-FINAL_RATE = 0.02  # of the peak
 MAX_GRADIENT_NORM = 10.0
 NEW_IN_HEAD = ("head.class_leaves.", "head.router.", "head.masks.")  # what a pretrained detector cannot supply
 
@@ -49,9 +48,13 @@ class Learner:
                 share = config.backbone_rate if name.startswith("backbone.") else 1.0
                 share = config.head_rate if name.startswith(NEW_IN_HEAD) else share
                 groups[share, config.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
-        optimiser = torch.optim.AdamW(
-            [{"params": group, "share": share, "weight_decay": decay} for (share, decay), group in groups.items()],
-            fused=True,
+        settings = [
+            {"params": group, "share": share, "weight_decay": decay} for (share, decay), group in groups.items()
+        ]
+        optimiser = (
+            torch.optim.AdamW(settings, fused=True)
+            if config.optimiser == "adamw"
+            else torch.optim.SGD(settings, momentum=0.9)
         )
         self.objective, self.optimiser = accelerator.prepare(Objective(model, config.freeze_backbone), optimiser)
 
@@ -67,9 +70,7 @@ class Learner:
         ]
 
     def rate(self, step: int) -> float:
-        progress = (step + 1) / self.total_steps
-        cosine = FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2
-        return self.config.learning_rate * min(1, progress / WARM_UP) * cosine
+        return learning_rate(self.config, step, self.total_steps)
 
     def learn(self, batch: Batch, step: int) -> dict[str, float]:
         for group in self.optimiser.param_groups:
@@ -87,7 +88,7 @@ class Learner:
         self.optimiser.step()
         self.optimiser.zero_grad()
         # The average spans the last tenth of the steps so far, so it suits a run of any length.
-        get_ema_multi_avg_fn((1 + step) / (10 + step))(*self._pairs, None)
+        get_ema_multi_avg_fn(self.config.moving_average * (1 + step) / (10 + step))(*self._pairs, None)
         return dict(zip(losses, values, strict=True))
 
     def state(self) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import torch
 from rich.console import Console
@@ -11,11 +12,12 @@ from rdet2.errors import Rdet2Error
 from rdet2_training import presets
 from rdet2_training.checkpoint import Checkpoint, load_checkpoint
 from rdet2_training.data.dataset import Dataset
+from rdet2_training.fitting import fitted
 from rdet2_training.loop.run import STATE, Plan, Run
 from rdet2_training.loop.train import train
 from rdet2_training.models.base import DetectionModel
 from rdet2_training.models.build import build_model
-from rdet2_training.recipe import Recipe, flatten
+from rdet2_training.recipe import Fittable, Recipe, flatten
 from rdet2_training.transfer import transfer
 
 FREE_ON_RESUME = {
@@ -32,9 +34,10 @@ def choose_recipe(
         recipe = plan.recipe.with_settings(settings)
         before, after = (flatten(each.model_dump()) for each in (plan.recipe, recipe))
         changed = [key for key in before if before[key] != after.get(key) and key not in FREE_ON_RESUME]
-        changed += (
-            ["--preset"] if preset and presets.preset(preset).with_settings(settings).model != recipe.model else []
-        )
+        if preset:
+            named = flatten(presets.preset(preset).with_settings(settings).model_dump())
+            fixed = [key for key in named if key.startswith("model.") and not key.startswith(get_args(Fittable))]
+            changed += ["--preset"] if any(named[key] != after.get(key) for key in fixed) else []
         changed += ["--init"] if init and init != plan.init else []
         if changed:
             raise Rdet2Error(f"--resume cannot change {changed[0]}: leave it out, or start a new run with --init {out}")
@@ -50,6 +53,12 @@ def choose_recipe(
 
 
 def start(dataset: Dataset, out: Path, recipe: Recipe, init: str | None, resume: bool, console: Console) -> None:
+    for name in ("train", "val"):
+        if not any(len(image.labels) for image in dataset.split(name)):
+            raise Rdet2Error(f"the {name} split has no labelled boxes; `rdet2 check` says what was found")
+    if recipe.train.fit and (settings := fitted(recipe, dataset.split("train"))):
+        console.print("Fitted to the data:", *settings, sep="\n  ")
+        recipe = recipe.with_settings(settings)
     run = Run(out)
     plan = Plan(
         recipe=recipe,
@@ -58,9 +67,6 @@ def start(dataset: Dataset, out: Path, recipe: Recipe, init: str | None, resume:
         images=len(dataset.split("train")),
         validation_images=tuple(image.path for image in dataset.split("val")[:8]),
     )
-    for name in ("train", "val"):
-        if not any(len(image.labels) for image in dataset.split(name)):
-            raise Rdet2Error(f"the {name} split has no labelled boxes; `rdet2 check` says what was found")
     if resume and (run.plan().classes, run.plan().images) != (plan.classes, plan.images):
         raise Rdet2Error(f"{out} was started on other data: to build on it, train a new run with --init {out}")
     train(_first_model(plan, restoring=(out / STATE).exists(), console=console), dataset, plan, run, console)

@@ -23,6 +23,8 @@ from rdet2_training.loop.run import Plan, Progress, Run
 from rdet2_training.loop.validation import detect_all
 from rdet2_training.models.base import DetectionModel
 
+MOST_CACHED = 5000  # images; so little of a larger set would fit that the memory is better left free
+
 
 def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console: Console) -> None:
     """Train `model` to the end of the plan, from wherever the run's folder says it stopped."""
@@ -99,4 +101,6 @@ def _loader(batches: Batches, steps: range, accelerator: Accelerator) -> Iterato
     on_gpu, workers = accelerator.device.type == "cuda", batches.config.workers
     if workers is None:  # on a CPU the model needs every core, and loading is a small share of a step
         workers = min(8, cores() // accelerator.num_processes) if on_gpu else 0
+    if len(batches.images) <= MOST_CACHED:
+        batches.augment.room = batches.config.cache_gb * 2**30 / (max(1, workers) * accelerator.num_processes)
     return iter(DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers, pin_memory=on_gpu))

@@ -5,6 +5,7 @@ from typing import Any
 
 import timm
 import torch
+from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torchvision.models import mobilenet_v3_large
 
@@ -32,6 +33,21 @@ class TorchvisionMobileNet(nn.Module):
         return [outputs[13], outputs[16]]
 
 
+class ChannelsLastExcitation(nn.Module):
+    """timm's squeeze-and-excitation. Its `mean` sends back channels-first gradients, which slow the layers below."""
+
+    def __init__(self, original: nn.Module) -> None:
+        super().__init__()
+        for name, layer in original.named_children():
+            self.add_module(name, layer)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        gains = maps.sum((2, 3), keepdim=True) / maps[0, 0].numel() if self.training else maps.mean((2, 3), True)
+        for layer in self.children():
+            gains = layer(gains)
+        return maps * gains
+
+
 def create_backbone(config: BackboneConfig, pretrained: bool) -> tuple[nn.Module, list[int]]:
     """A module from images to the maps at `config.strides`, and their channel counts."""
     if config.name == TorchvisionMobileNet.NAME:
@@ -55,6 +71,9 @@ def create_backbone(config: BackboneConfig, pretrained: bool) -> tuple[nn.Module
             f"cannot fetch the ImageNet weights of {config.name} ({type(error).__name__}): "
             "check the network, or start from --init aquarium, which needs none"
         ) from error
+    for place, layer in list(backbone.named_modules()):
+        if isinstance(layer, SqueezeExcite):
+            backbone.set_submodule(place, ChannelsLastExcitation(layer))
     if config.deformable:
         _deform(backbone, config.name)
     return backbone, [stages[index]["num_chs"] for index in indices]
