@@ -25,7 +25,9 @@ def piece(name: str, random: np.random.Generator) -> Image.Image:
     image, font = Image.new("RGBA", (200, 200)), ImageFont.truetype(FONT, 150)
     colour = np.multiply(SIDES[side], random.uniform(0.8, 1.1)).astype(int).tolist()
     ImageDraw.Draw(image).text((100, 100), GLYPHS[kind], tuple(colour), font, "mm", stroke_width=3, stroke_fill="grey")
-    light = Image.linear_gradient("L").rotate(random.uniform(0, 360), fillcolor=128).point(lambda value: 160 + value // 3)
+    light = (
+        Image.linear_gradient("L").rotate(random.uniform(0, 360), fillcolor=128).point(lambda value: 160 + value // 3)
+    )
     image = ImageChops.multiply(image, light.resize(image.size).convert("RGBA"))
     height = random.uniform(80, 150)
     image = image.resize((round(height * random.uniform(0.5, 0.75)), round(height)))

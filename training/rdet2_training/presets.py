@@ -89,6 +89,13 @@ R101, DCN = "model.backbone.name=resnet101.tv_in1k", "model.backbone.deformable=
 CASCADE = "model.rois.class_specific_boxes=false", "model.rois.cascade_ious=[0.6, 0.7]"
 MULTI_SCALE = "train.augment.scale=[0.6, 1.2]"
 SMOOTH_L1 = "model.rois.box_loss=smooth_l1", "model.rois.box_loss_weight=1"
+DYNAMIC = *SMOOTH_L1, "model.rois.dynamic=true", "model.proposals.nms_iou=0.85"
+LIBRA = (
+    "model.pyramid.balanced=true",
+    "model.rois.sampler=iou_balanced",
+    "model.rois.box_loss=balanced_l1",
+    "model.rois.box_loss_weight=1",
+)
 RETINANET = RetinaNetConfig(
     backbone=BackboneConfig(name="resnet50.tv_in1k", strides=(8, 16, 32)),
     dense=DenseConfig(
@@ -113,14 +120,9 @@ PRESETS = {
     "paper-r101": _paper(R101),
     "paper-r101-dcn": _paper(R101, DCN),
     # Table 4.
-    "paper-libra": _paper(
-        "model.pyramid.balanced=true",
-        "model.rois.sampler=iou_balanced",
-        "model.rois.box_loss=balanced_l1",
-        "model.rois.box_loss_weight=1",
-    ),
+    "paper-libra": _paper(*LIBRA),
     "paper-cascade": _paper(*CASCADE),
-    "paper-dynamic": _paper(*SMOOTH_L1, "model.rois.dynamic=true", "model.proposals.nms_iou=0.85"),
+    "paper-dynamic": _paper(*DYNAMIC),
     "paper-double-head": _paper("model.rois.trunk=double-head", "model.rois.batch_norm=true", "model.tree.variant=B"),
     "paper-retinanet": Recipe(model=RETINANET, train=PAPER).with_settings(["train.learning_rate=0.01"]),
     # Table 6. Transformers do not train well under SGD.

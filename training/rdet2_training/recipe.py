@@ -1,7 +1,9 @@
 """How a model is trained, and `--set`."""
 
 import json
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Annotated, Any, Literal, Self
 
 import yaml
@@ -59,29 +61,32 @@ class Recipe(Frozen):
     train: TrainConfig = TrainConfig()
 
     def with_settings(self, settings: Sequence[str]) -> Self:
-        """Apply `key=value` pairs such as `model.tree.variant=B`. Values are YAML."""
-        fields = self.model_dump()
+        """Apply `key=value` pairs such as `model.tree.variant=B`. Values are YAML. What is set is no longer fitted."""
+        fields, schema = self.model_dump(), self.model_dump()  # a setting may replace a section with part of one
+        given = []
         for setting in settings:
             key, equals, value = setting.partition("=")
             if not equals:
                 raise Rdet2Error(f"--set takes key=value, not {setting!r}")
-            section, parts = fields, key.split(".")
+            section, parts = schema, key.split(".")
             for depth, part in enumerate(parts):
                 if not isinstance(section, dict) or part not in section:
                     known = ", ".join(section) if isinstance(section, dict) else "nothing"
                     raise Rdet2Error(f"no setting {key!r}: {'.'.join(parts[:depth]) or 'the top level'} has {known}")
-                parent, section = section, section[part]
+                section = section[part]
             try:
-                parent[parts[-1]] = yaml.safe_load(value)
-            except yaml.YAMLError as error:
+                reduce(operator.getitem, parts[:-1], fields)[parts[-1]] = yaml.safe_load(value)
+            except (yaml.YAMLError, KeyError, TypeError) as error:
                 raise Rdet2Error(f"cannot read the value of {setting!r}; write lists as [1, 2]") from error
-            if parts[0] == "model":  # what is set is no longer fitted
-                fit = fields["train"]["fit"]
-                fields["train"]["fit"] = [each for each in fit if not (each.startswith(key) or key.startswith(each))]
+            given.append(key)
         try:
-            return self.model_validate(fields)
+            recipe = self.model_validate(fields)
         except ValidationError as error:
             raise Rdet2Error(f"bad setting {first_fault(error)}") from error
+        fit = [
+            each for each in recipe.train.fit if not any(each.startswith(key) or key.startswith(each) for key in given)
+        ]
+        return recipe.model_copy(update={"train": recipe.train.model_copy(update={"fit": tuple(fit)})})
 
 
 def flatten(fields: dict[str, Any], prefix: str = "") -> dict[str, str]:
