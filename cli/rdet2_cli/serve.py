@@ -13,12 +13,13 @@ def serve(
     backend: Backend = None,
     max_batch: Annotated[int | None, Option(help="Images in a batch. [default: 1 on a CPU, 8 on a GPU]")] = None,
     max_queue: Annotated[int | None, Option(help="Images accepted at once; more get 429. [default: 128]")] = None,
+    max_megapixels: Annotated[float | None, Option(help="Decoded at once; more wait. [default: 256]")] = None,
     timeout: Annotated[float | None, Option(help="Seconds for an upload, and for an answer. [default: 60]")] = None,
     api_key: Annotated[str | None, Option(help="Require `Authorization: Bearer KEY`.")] = None,
 ) -> None:
     """Serve models over HTTP.
 
-    Every option is also an environment variable: RDET2_MODELS, RDET2_MAX_BATCH and so on.
+    Every option is also an environment variable: RDET2_MODELS, RDET2_MAX_BATCH and so on. SIGHUP reloads the models.
     """
     given = {name: value for name, value in locals().items() if value not in (None, [])}
 

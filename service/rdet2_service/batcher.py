@@ -1,6 +1,7 @@
 """Groups waiting jobs into batches. It knows nothing of HTTP or of models."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
@@ -27,7 +28,8 @@ class Batcher(Generic[Item, Result]):
         self._waiting: deque[Job[Item, Result]] = deque()
         self._changed = threading.Condition()
         self._closed = False
-        self._workers = [threading.Thread(target=self._work, name="batcher", daemon=True) for _ in range(workers)]
+        self._busy_since: list[float | None] = [None] * workers
+        self._workers = [threading.Thread(target=self._work, args=[number], daemon=True) for number in range(workers)]
         for worker in self._workers:
             worker.start()
 
@@ -39,17 +41,23 @@ class Batcher(Generic[Item, Result]):
             self._changed.notify()
         return job.future
 
-    def close(self) -> None:
-        """Finish what is waiting, then stop."""
+    def busy_for(self) -> float:
+        """Seconds since the oldest unfinished batch began. They go on counting if its worker hangs or dies."""
+        return max((time.monotonic() - since for since in self._busy_since if since is not None), default=0)
+
+    def close(self, patience: float | None = None) -> None:
+        """Finish what is waiting, then stop. A worker that takes more than `patience` seconds is left behind."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
         for worker in self._workers:
-            worker.join()
+            worker.join(patience)
 
-    def _work(self) -> None:
+    def _work(self, number: int) -> None:
         while batch := self._next_batch():
+            self._busy_since[number] = time.monotonic()
             self._settle(batch)
+            self._busy_since[number] = None
 
     def _next_batch(self) -> list[Job[Item, Result]]:
         batch: list[Job[Item, Result]] = []

@@ -1,22 +1,44 @@
-"""Every refusal, in the one shape that clients get: {"error": {"code", "message"}}."""
+"""Every refusal, in the shape that its client reads: ours is {"error": {"code", "message"}}."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
-from rdet2.errors import ImageError, ImageTooLargeError, UnsupportedImageError
+from rdet2.errors import ImageError, ImageTooLargeError, UnsupportedImageError, first_fault
 
-HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+Error = TypeVar("Error", bound=Exception)
+
+HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
+DEEPSTACK, OPEN_INFERENCE = "/v1/vision", "/v2"  # these protocols prescribe their own errors
 
 
 class Refusal(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status, self.code = status, code
+
+    @classmethod
+    def queue_full(cls) -> "Refusal":
+        return cls(429, "queue_full", "the queue is full; try again shortly")
+
+    @classmethod
+    def invalid(cls, code: str, error: ValidationError) -> "Refusal":
+        return cls(422, code, first_fault(error))
 
     @classmethod
     def of(cls, error: Exception) -> "Refusal":
@@ -31,21 +53,47 @@ class Refusal(Exception):
                 return cls(400, "bad_image", str(error))
             case RequestValidationError():
                 fault = error.errors()[0]
-                return cls(422, "bad_parameter", f"{fault['loc'][-1]}: {fault['msg']}")
+                return cls(422, "bad_parameter", f"{fault['loc'][-1]}: {fault['msg'].removeprefix('Value error, ')}")
             case HTTPException():
                 return cls(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
+            case ClientDisconnect():
+                return cls(499, "client_left", "the client left before its answer")
         return cls(500, "internal_error", "the server failed on this request; its log has the cause")
 
-    def body(self) -> dict[str, Any]:
+    def body(self, path: str = "") -> dict[str, Any]:
+        if path.startswith(DEEPSTACK):
+            return {"success": False, "error": str(self)}
+        if path.startswith(OPEN_INFERENCE):
+            return {"error": str(self)}
         return {"error": {"code": self.code, "message": str(self)}}
 
 
-async def refuse(_: Request, error: Exception) -> JSONResponse:
-    refusal = Refusal.of(error)
+@asynccontextmanager
+async def deadline(seconds: float) -> AsyncIterator[asyncio.Timeout]:
+    try:
+        async with asyncio.timeout(seconds) as clock:
+            yield clock
+    except TimeoutError:
+        raise Refusal(504, "deadline_passed", f"no answer within {seconds:g} s") from None
+
+
+def bare(error: Error) -> Error:
+    """Without its frames, which would keep an upload and its pixels in a cycle until the collector next runs."""
+    error.__traceback__ = error.__cause__ = error.__context__ = None
+    return error
+
+
+def response_to(error: Exception, scope: Scope) -> JSONResponse:
+    refusal = Refusal.of(bare(error))
+    scope["log"]["error"] = refusal.code  # not the message, which may quote the upload
     headers = error.headers if isinstance(error, HTTPException) else HEADERS.get(refusal.status)
-    return JSONResponse(refusal.body(), refusal.status, headers)
+    return JSONResponse(refusal.body(scope["path"].removeprefix(scope.get("root_path", ""))), refusal.status, headers)
+
+
+async def _refuse(request: Request, error: Exception) -> JSONResponse:
+    return response_to(error, request.scope)
 
 
 HANDLERS: dict[Any, Any] = dict.fromkeys(
-    (Refusal, ImageError, RequestValidationError, HTTPException, Exception), refuse
+    (Refusal, ImageError, RequestValidationError, HTTPException, ClientDisconnect), _refuse
 )

@@ -1,22 +1,30 @@
-"""The outermost layer: bounds what uploads cost, drains what a refusal left unread, and counts requests."""
+"""The outermost layer: sheds overload, bounds what uploads cost, and names, counts and logs each request."""
 
 import asyncio
+import logging
+import re
+import secrets
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from starlette.datastructures import Headers
+from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rdet2_service.errors import Refusal
-from rdet2_service.metrics import Metrics
+from rdet2_service.errors import Refusal, response_to
+from rdet2_service.models import Models
 from rdet2_service.settings import MAX_BODY_BYTES, MAX_BYTES_IN_FLIGHT
+
+REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+
+log = logging.getLogger(__name__)
 
 
 class Upload:
     """One request's body, as it arrives."""
 
-    def __init__(self, scope: Scope, receive: Receive, timeout: float) -> None:
-        headers = Headers(scope=scope)
+    def __init__(self, headers: Headers, receive: Receive, timeout: float) -> None:
         self._receive, self._deadline = receive, asyncio.get_running_loop().time() + timeout
         self._declared, self._awaits_consent = int(headers.get("content-length", 0)), "expect" in headers
         self.size, self.finished = 0, not self._declared and "transfer-encoding" not in headers
@@ -47,14 +55,19 @@ class Upload:
 
 
 class Intake:
-    def __init__(self, app: ASGIApp, timeout: float, metrics: Metrics) -> None:
-        self.app, self.timeout, self.metrics = app, timeout, metrics
+    def __init__(self, app: ASGIApp, models: Models, routes: Sequence[BaseRoute]) -> None:
+        self.app, self.models = app, models
+        self.detecting = [route for route in routes if isinstance(route, Route) and route.methods == {"POST"}]
         self.bytes_in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        upload, started, held = Upload(scope, receive, self.timeout), time.perf_counter(), 0
+        headers, started, held = Headers(scope=scope), time.perf_counter(), 0
+        upload = Upload(headers, receive, self.models.settings.timeout)
+        if not REQUEST_ID.fullmatch(request_id := headers.get("x-request-id", "")):
+            request_id = secrets.token_hex(8)
+        scope["log"] = {"request_id": request_id}  # the layers below add to it
 
         async def receive_within_budget() -> Message:
             nonlocal held
@@ -68,12 +81,36 @@ class Intake:
         async def send_after_draining(message: Message) -> None:
             if message["type"] == "http.response.start":
                 await upload.drain()
-                route = getattr(scope.get("route"), "path", "unknown")  # never the raw path: labels must stay few
-                self.metrics.requests.labels(route, message["status"]).inc()
-                self.metrics.latency.labels(route).observe(time.perf_counter() - started)
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                self._record(scope, message["status"], time.perf_counter() - started, upload.size)
             await send(message)
 
         try:
-            return await self.app(scope, receive_within_budget, send_after_draining)
+            if self._overloaded(scope):
+                await response_to(Refusal.queue_full(), scope)(scope, receive, send_after_draining)
+            else:
+                await self.app(scope, receive_within_budget, send_after_draining)
+        except Exception as error:
+            log.exception("failure", extra={"fields": scope["log"]})
+            await response_to(error, scope)(scope, receive, send_after_draining)
         finally:
             self.bytes_in_flight -= held
+
+    def _overloaded(self, scope: Scope) -> bool:
+        """Under overload most requests are refused, so that is decided here, at a fraction of the framework's cost."""
+        if scope["method"] == "POST" and self.models.all_full():
+            for route in self.detecting:
+                if route.path_regex.match(scope["path"]):
+                    scope["route"] = route
+                    return True
+        return False
+
+    def _record(self, scope: Scope, status: int, seconds: float, size: int) -> None:
+        route = getattr(scope.get("route"), "path", "unknown")  # never the raw path: labels must stay few
+        self.models.metrics.requests.labels(route, status).inc()
+        self.models.metrics.latency.labels(route).observe(seconds)
+        if scope["method"] == "POST" or status >= 400:  # probes and scrapes that succeed are noise
+            client, _ = scope.get("client") or (None, None)
+            fields = {"client": client, "method": scope["method"], "route": route, "status": status, "bytes": size}
+            fields |= {"ms": round(seconds * 1000, 1)} | scope["log"]
+            log.log(logging.ERROR if status >= 500 else logging.INFO, "request", extra={"fields": fields})

@@ -1,14 +1,19 @@
-"""The models that a server holds."""
+"""The models that a server holds, and how one is replaced under load."""
 
+import gc
 import logging
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rdet2 import Detector, Rdet2Error, sources
-from rdet2.backends.base import cores
+from rdet2_service.decoders import Decoders
 from rdet2_service.errors import Refusal
 from rdet2_service.metrics import Metrics
 from rdet2_service.pipeline import Pipeline
 from rdet2_service.settings import Settings
+
+log = logging.getLogger("rdet2")
 
 
 class Models:
@@ -16,23 +21,43 @@ class Models:
         names = [sources.name_of(model) for model in settings.models]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise Rdet2Error(f"two models are named {repeated!r}: rename one of the folders")
-        self.settings, self.metrics = settings, Metrics()
-        self._decoders = ThreadPoolExecutor(cores(), "decoder")
+        self.settings, self.metrics, self.decoders = settings, Metrics(), Decoders(settings.max_megapixels)
+        self.metrics.decoded_pixels.set_function(lambda: self.decoders.held)
+        self._sources = dict(zip(names, settings.models, strict=True))
         self._pipelines: dict[str, Pipeline] = {}
+        self._lent: list[Pipeline] = []  # once for each request that is using it
+        self._returned = threading.Condition()
 
     def load(self) -> None:
         """Slow: it may fetch, export or build. The server is ready once every model has passed its probe."""
-        settings, pipelines = self.settings, {}
-        for model in settings.models:
-            detector = Detector(
-                model, device=settings.device, backend=settings.backend, max_batch=settings.max_batch, concurrent=True
-            )
-            backend = detector.backend
-            logging.getLogger("rdet2").info(
-                "%s: %s, %s, %s", detector.name, backend.name, backend.device, backend.precision
-            )
-            pipelines[detector.name] = Pipeline(detector, self._decoders, settings, self.metrics)
-        self._pipelines = pipelines
+        self._pipelines = {name: self._open(name) for name in self._sources}
+
+    def reload(self) -> None:
+        """One at a time, so that memory holds at most one spare model. A model that fails to load stays as it was."""
+        for name in self._sources:
+            try:
+                self._replace(name, self._open(name))
+            except Exception as error:
+                outcome, foreseen = "refused", isinstance(error, Rdet2Error | OSError)
+                log.error("%s was not reloaded, and goes on serving: %s", name, error, exc_info=not foreseen)
+            else:
+                outcome = "reloaded"
+                log.info("%s was reloaded", name)
+            gc.collect()  # a pipeline and its batcher refer to each other
+            self.metrics.reloads.labels(name, outcome).inc()
+
+    def _open(self, name: str) -> Pipeline:
+        options = self.settings.model_dump(include={"device", "backend", "max_batch"})
+        detector = Detector(self._sources[name], **options, concurrent=True)
+        log.info("%s: %s, %s, %s", name, detector.backend.name, detector.backend.device, detector.backend.precision)
+        return Pipeline(detector, self.decoders, self.settings, self.metrics)
+
+    def _replace(self, name: str, new: Pipeline) -> None:
+        """Requests that began on the old model end on it."""
+        with self._returned:
+            old, self._pipelines[name] = self._pipelines[name], new
+            self._returned.wait_for(lambda: old not in self._lent)
+        old.close()
 
     def ready(self) -> dict[str, Pipeline]:
         if not self._pipelines:
@@ -40,12 +65,31 @@ class Models:
         return self._pipelines
 
     def named(self, name: str | None) -> Pipeline:
+        """For a look only: a reload may close it at any time, unless it is borrowed."""
         pipelines = self.ready()
         if name and name not in pipelines:
             raise Refusal(404, "unknown_model", f"no model {name!r}; this server has {', '.join(pipelines)}")
         return pipelines[name or next(iter(pipelines))]
 
+    @contextmanager
+    def borrow(self, name: str) -> Iterator[Pipeline]:
+        with self._returned:
+            self._lent.append(pipeline := self.named(name))
+        try:
+            yield pipeline
+        finally:
+            with self._returned:
+                self._lent.remove(pipeline)
+                self._returned.notify()
+
+    def all_full(self) -> bool:
+        return bool(self._pipelines) and all(pipeline.full for pipeline in self._pipelines.values())
+
+    def check_health(self) -> None:
+        for pipeline in self._pipelines.values():
+            pipeline.check_health()
+
     def close(self) -> None:
-        self._decoders.shutdown(cancel_futures=True)
+        self.decoders.close()
         for pipeline in self._pipelines.values():
             pipeline.close()

@@ -1,102 +1,58 @@
-"""The routes."""
+"""Our own routes. Other servers' are in `protocols`."""
 
-import asyncio
-import secrets
-from collections.abc import Coroutine
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import JSONResponse, RedirectResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.requests import ClientDisconnect
 
-from rdet2 import ImageError, Rdet2Error
+from rdet2 import Detections, ImageError
 from rdet2_service import schemas
+from rdet2_service.access import admit, check_key, find, find_in_one, models_of, while_connected
+from rdet2_service.annotating import annotate
 from rdet2_service.errors import Refusal
-from rdet2_service.models import Models
+from rdet2_service.schemas import BINARY, body, form
 from rdet2_service.uploads import read_images
 
-Result = TypeVar("Result")
-DetectQuery = Annotated[schemas.DetectQuery, Query()]
-
-
-def _models(request: Request) -> Models:
-    models: Models = request.app.state.models
-    return models
-
-
-async def _check_key(
-    request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-) -> None:
-    key = _models(request).settings.api_key
-    offered = given.credentials.encode("latin-1") if given else b""  # the header's bytes, as they were sent
-    if key is not None and not secrets.compare_digest(offered, key.get_secret_value().encode()):
-        raise Refusal(401, "unauthorized", "send the API key as `Authorization: Bearer KEY`")
-
-
 public = APIRouter()
-guarded = APIRouter(dependencies=[Depends(_check_key)], responses=schemas.REFUSALS)
+guarded = APIRouter(dependencies=[Depends(check_key)], responses=schemas.refusals())
 
 
 @guarded.post(
     "/detect",
     response_model=schemas.DetectReply,
-    openapi_extra={"requestBody": {"required": True, "content": schemas.ONE_IMAGE}},
+    responses={200: {"content": {"image/jpeg": {}, "image/png": {}}}},
+    openapi_extra=body(form=form("file", file=BINARY), raw=BINARY, json=schemas.JsonImage.model_json_schema()),
 )
-async def detect(request: Request, query: DetectQuery) -> Response:
+async def detect(request: Request, query: Annotated[schemas.DetectQuery, Query()]) -> Response:
     """Find the objects in one image."""
-    (result,) = await _detect(request, query, only_one=True)
-    if isinstance(result, ImageError):
-        raise result
-    return JSONResponse(result)
+    model = admit(request, query.model)
+    images = await read_images(request)
+    found = await find_in_one(request, model, images, query)
+    if query.format == "json":
+        return JSONResponse(_reply(found, model, query.explain))
+    picture = await while_connected(request, annotate(models_of(request), images[0], found, query.format))
+    return Response(picture, media_type=f"image/{query.format}")
 
 
 @guarded.post(
     "/detect/batch",
     response_model=schemas.BatchReply,
-    openapi_extra={"requestBody": {"required": True, "content": schemas.MANY_IMAGES}},
+    openapi_extra=body(form=form("file", file={"type": "array", "items": BINARY})),
 )
-async def detect_batch(request: Request, query: DetectQuery) -> Response:
+async def detect_batch(request: Request, query: Annotated[schemas.BatchQuery, Query()]) -> Response:
     """Find the objects in several images. A bad image gets an error in its place and costs the others nothing."""
-    results = await _detect(request, query, only_one=False)
-    return JSONResponse(
-        {"results": [Refusal.of(each).body() if isinstance(each, ImageError) else each for each in results]}
-    )
+    model = admit(request, query.model)
+    results = await find(request, model, await read_images(request), query)
+    return JSONResponse({"results": [_reply(each, model, query.explain) for each in results]})
 
 
-async def _detect(request: Request, query: schemas.DetectQuery, only_one: bool) -> list[dict[str, Any] | ImageError]:
-    pipeline, classes = _models(request).named(query.model), query.class_names()
-    try:
-        pipeline.detector.check_classes(classes)
-    except Rdet2Error as error:
-        raise Refusal(422, "unknown_class", str(error)) from error
-    try:
-        images = await read_images(request)
-        if only_one and len(images) > 1:
-            raise Refusal(422, "several_images", "/detect takes one image; send several to /detect/batch")
-        results = await _while_connected(request, pipeline.detect(images))
-    except ClientDisconnect:
-        raise Refusal(499, "client_left", "the client left before its answer") from None
-    return [
-        each
-        if isinstance(each, ImageError)
-        else each.select(query.threshold, classes, query.max_detections).to_reply(pipeline.detector.name)
-        for each in results
-    ]
-
-
-async def _while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
-    """Once the body is read, the only message still to come is the client's leaving."""
-    answer, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not answer.done():
-            raise ClientDisconnect
-        return answer.result()
-    finally:
-        answer.cancel()
-        leaving.cancel()
+def _reply(found: Detections | ImageError, model: str, explain: bool) -> dict[str, Any]:
+    if isinstance(found, ImageError):
+        return Refusal.of(found).body()
+    if explain and found.leaves is None:
+        raise Refusal(422, "no_leaves", f"the bundle of {model} is too old to explain itself: export it again")
+    return found.to_reply(model, explain)
 
 
 @guarded.get("/models")
@@ -114,7 +70,7 @@ async def list_models(request: Request) -> schemas.ModelsReply:
                 max_batch=detector.backend.max_batch,
                 streams=len(detector.backend.runners),
             )
-            for detector in (pipeline.detector for pipeline in _models(request).ready().values())
+            for detector in (pipeline.detector for pipeline in models_of(request).ready().values())
         ]
     )
 
@@ -122,22 +78,19 @@ async def list_models(request: Request) -> schemas.ModelsReply:
 @guarded.get("/metrics", response_class=Response)
 async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
-    return Response(generate_latest(_models(request).metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(models_of(request).metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-@public.get("/healthz")
-async def alive() -> schemas.Status:
-    """The process answers."""
+@public.get("/healthz", responses={503: {"model": schemas.ErrorReply}})
+async def alive(request: Request) -> schemas.Status:
+    """The process answers, and no back end is hung or dead. If this fails, restart the server."""
+    models_of(request).check_health()
     return schemas.Status(status="alive")
 
 
 @public.get("/readyz", responses={503: {"model": schemas.ErrorReply}})
 async def ready(request: Request) -> schemas.Status:
-    """Every model is loaded, and has reproduced PyTorch's answer on its probe image."""
-    _models(request).ready()
+    """It is alive, and every model has reproduced PyTorch's answer on its probe image."""
+    models_of(request).check_health()
+    models_of(request).ready()
     return schemas.Status(status="ready")
-
-
-@public.get("/", include_in_schema=False)
-async def home() -> Response:
-    return RedirectResponse("docs")

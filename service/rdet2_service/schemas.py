@@ -1,28 +1,71 @@
 """The API's types, as OpenAPI publishes them."""
 
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from rdet2.detector import THRESHOLD
 from rdet2.schema import Category
+from rdet2.views import MIN_TILE
+
+Box = Annotated[tuple[float, float, float, float], Field(description="x1, y1, x2, y2 in pixels of the upright image")]
 
 
-class DetectQuery(BaseModel):
+class Search(BaseModel):
+    """What to look for, in any protocol."""
+
     threshold: float = Field(default=THRESHOLD, ge=0, le=1, description="0 returns all that the model keeps")
     max_detections: int | None = Field(default=None, ge=0)
     classes: str | None = Field(default=None, description="Class names, separated by commas")
-    model: str | None = Field(default=None, description="By default, the first one served")
+    tile: bool | Annotated[int, Field(ge=MIN_TILE, le=2**31)] = Field(
+        default=False, description="Also look at overlapping tiles: true, or their side in pixels"
+    )
+    tta: bool = Field(default=False, description="Let mirrored and rescaled copies vote")
+
+    @field_validator("tile", mode="wrap")
+    @classmethod
+    def _one_message(cls, tile: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(tile)
+        except ValidationError:
+            raise ValueError(f"give true, false, or a side of at least {MIN_TILE} pixels") from None
 
     def class_names(self) -> list[str] | None:
         return [name.strip() for name in (self.classes or "").split(",") if name.strip()] or None
+
+
+class ModelQuery(Search):
+    model: str | None = Field(default=None, description="By default, the first one served")
+
+
+class DetectQuery(ModelQuery):
+    explain: bool = Field(default=False, description="Add what each leaf of the tree says")
+    format: Literal["json", "jpeg", "png"] = Field(default="json", description="An image has the detections drawn on")
+
+    @model_validator(mode="after")
+    def _explains_one_view(self) -> Self:
+        if self.explain and (self.tile or self.tta):
+            raise ValueError("explain cannot go with tile or tta, whose detections are merged from several views")
+        return self
+
+
+class BatchQuery(DetectQuery):
+    format: Literal["json"] = "json"
+
+
+class Leaf(BaseModel):
+    box: Box
+    score: float
+    class_weight: float = Field(description="This leaf's share in the detection's score")
+    box_weight: float = Field(description="This leaf's share in the detection's box")
 
 
 class Detection(BaseModel):
     label: str
     class_id: int = Field(description="The id that the training data used")
     score: float
-    box: tuple[float, float, float, float] = Field(description="x1, y1, x2, y2 in pixels of the upright image")
+    box: Box
+    leaves: list[Leaf] | None = Field(default=None, description="Only with `explain`")
 
 
 class DetectReply(BaseModel):
@@ -64,18 +107,36 @@ class Status(BaseModel):
     status: str
 
 
-def _fields(**properties: Any) -> dict[str, Any]:
-    return {"schema": {"type": "object", "properties": properties, "required": list(properties)}}
+class JsonImage(BaseModel):
+    image: str = Field(description="In base64, or a data URL")
 
 
-# The routes read their own bodies, since one route takes three encodings; so their schemas are written out.
-_BINARY = {"type": "string", "format": "binary"}
-ONE_IMAGE = {
-    "multipart/form-data": _fields(file=_BINARY),
-    "application/octet-stream": {"schema": _BINARY},
-    "application/json": _fields(image={"type": "string", "contentEncoding": "base64"}),
-}
-MANY_IMAGES = {"multipart/form-data": _fields(file={"type": "array", "items": _BINARY})}
-REFUSALS: dict[int | str, dict[str, Any]] = {
-    status: {"model": ErrorReply} for status in (400, 401, 404, 408, 413, 415, 422, 429, 503, 504)
-}
+def refusals(shape: type[BaseModel] = ErrorReply) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": shape} for status in (400, 401, 404, 408, 413, 415, 422, 429, 503, 504)}
+
+
+# The routes read their own bodies, to bound them and to take several encodings; so OpenAPI is told of them here.
+BINARY = {"type": "string", "format": "binary"}
+
+
+def form(*required: str, **fields: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(required)}
+
+
+def body(**encodings: Any) -> dict[str, Any]:
+    """A route's `openapi_extra`, from a schema for any of `form`, `raw` and `json`."""
+    types = {"form": "multipart/form-data", "raw": "application/octet-stream", "json": "application/json"}
+    content = {types[encoding]: {"schema": _inlined(schema)} for encoding, schema in encodings.items()}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def _inlined(schema: Any, definitions: Any = None) -> Any:
+    """Pydantic's references point to the schema's own root, which is another root once it is inside OpenAPI."""
+    if isinstance(schema, list):
+        return [_inlined(item, definitions) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    definitions = schema.get("$defs", definitions)
+    if "$ref" in schema:
+        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    return {key: _inlined(value, definitions) for key, value in schema.items() if key != "$defs"}

@@ -1,40 +1,66 @@
 """Runs the app on uvicorn."""
 
 import logging
+import signal
 import socket
 import threading
+from queue import SimpleQueue
 
 import uvicorn
 
 from rdet2 import Rdet2Error
 from rdet2_service.app import create_app
+from rdet2_service.logs import JsonLines
 from rdet2_service.models import Models
 from rdet2_service.settings import Settings
 
+KEEP_ALIVE = 75  # seconds; past a load balancer's usual 60, so that it never sends on a connection as we close it
+
+
+class Server(uvicorn.Server):
+    """Listens at once and loads meanwhile, so that `/healthz` answers during a long download or engine build."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.models, self.listener = Models(settings), _listen(settings.host, settings.port)
+        self.log = JsonLines()
+        self.hangups: SimpleQueue[int] = SimpleQueue()  # the one queue that a signal handler may use
+        self.failure: Exception | None = None
+        app = create_app(self.models)
+        super().__init__(
+            uvicorn.Config(app, log_config=None, access_log=False, server_header=False, timeout_keep_alive=KEEP_ALIVE)
+        )
+
+    def keep_models_loaded(self) -> None:
+        try:
+            self.models.load()
+        except Exception as error:
+            self.failure, self.should_exit = error, True
+            return
+        host, log = self.models.settings.host, logging.getLogger("rdet2")
+        log.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, self.listener.getsockname()[1])
+        log.handlers, log.propagate = [], True  # start-up was for a person to read; the rest is JSON
+        while self.hangups.get():
+            self.models.reload()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        self.log.close()  # uvicorn raises SIGTERM again next, so no exit handler would run
+
 
 def serve(settings: Settings) -> None:
-    """Listens at once and loads meanwhile, so that `/healthz` answers during a long download or engine build."""
-    models, listener = Models(settings), _listen(settings.host, settings.port)
-    server = uvicorn.Server(uvicorn.Config(create_app(models), log_level="warning", server_header=False))
-    failures: list[Exception] = []
-
-    def load() -> None:
-        try:
-            models.load()
-        except Exception as error:
-            failures.append(error)
-            server.should_exit = True
-        else:
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            logging.getLogger("rdet2").info("Ready at http://%s:%d", host, listener.getsockname()[1])
-
-    threading.Thread(target=load, name="loader", daemon=True).start()
+    server = Server(settings)
+    logging.getLogger().addHandler(server.log)
+    logging.getLogger("rdet2_service").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda number, _: server.hangups.put(number))
+    threading.Thread(target=server.keep_models_loaded, name="loader", daemon=True).start()
     try:
-        server.run([listener])
+        server.run([server.listener])
     finally:
-        models.close()
-    if failures:
-        raise failures[0]
+        server.models.close()
+    if server.failure:
+        raise server.failure
 
 
 def _listen(host: str, port: int) -> socket.socket:

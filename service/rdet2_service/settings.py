@@ -12,6 +12,7 @@ from rdet2.backends.base import BackendName, Device
 MAX_BODY_BYTES = 64 * 2**20
 MAX_BYTES_IN_FLIGHT = 8 * MAX_BODY_BYTES  # over all requests
 MAX_IMAGES = 64  # in one request
+MAX_JSON_VALUES = 2**20  # parsed, a value takes far more memory than its text
 
 
 class Settings(BaseSettings):
@@ -24,6 +25,7 @@ class Settings(BaseSettings):
     backend: BackendName = "auto"
     max_batch: PositiveInt | None = None
     max_queue: PositiveInt = 128  # images a model has accepted and not yet answered
+    max_megapixels: float = Field(default=256, gt=0, allow_inf_nan=False)  # decoded at once, over all requests
     timeout: PositiveFloat = 60  # seconds for an upload, and again for each image's answer
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
 

@@ -1,53 +1,59 @@
 """From a request's body to the encoded images in it. Nothing is written to disk."""
 
 import base64
-import json
-from typing import Any
+import codecs
+from collections import defaultdict
+from typing import Any, TypeVar
 
 from fastapi import Request
+from pydantic import BaseModel, ValidationError
 from python_multipart import FormParser
 from python_multipart.multipart import parse_options_header
 
 from rdet2_service.errors import Refusal
-from rdet2_service.settings import MAX_BODY_BYTES, MAX_IMAGES
+from rdet2_service.schemas import JsonImage
+from rdet2_service.settings import MAX_BODY_BYTES, MAX_IMAGES, MAX_JSON_VALUES
 
-FIELD = "file"
+Shape = TypeVar("Shape", bound=BaseModel)
+
+FORM, JSON = b"multipart/form-data", b"application/json"
 MAX_PARTS = 16 * MAX_IMAGES
+
+
+def content_type(request: Request) -> bytes:
+    return parse_options_header(request.headers.get("content-type"))[0].lower()
 
 
 async def read_images(request: Request) -> list[bytes]:
     """Multipart `file` fields, JSON with a base64 `image`, or the raw bytes under any other content type."""
-    kind, parameters = parse_options_header(request.headers.get("content-type"))
-    if kind.lower() == b"multipart/form-data":
-        return await _from_form(request, parameters.get(b"boundary"))
+    if (kind := content_type(request)) == FORM:
+        return images_in(await read_form(request), "file")
     if not (body := await request.body()):
         raise Refusal(400, "no_image", "the request has no body: send an image")
-    return [_from_json(body) if kind.lower() == b"application/json" else body]
+    return [from_base64(from_json(body, JsonImage).image) if kind == JSON else body]
 
 
-async def _from_form(request: Request, boundary: bytes | None) -> list[bytes]:
-    images: list[bytes] = []
-    parts = 0
+async def read_form(request: Request) -> dict[str, list[bytes]]:
+    """Each field's values, whether they came as files or not."""
+    fields: dict[str, list[bytes]] = defaultdict(list)
+    parts, finished = 0, []
 
     def keep(name: bytes | None, content: bytes | None) -> None:
         nonlocal parts
-        parts += 1
-        if name == FIELD.encode():
-            images.append(content or b"")
-        if len(images) > MAX_IMAGES or parts > MAX_PARTS:
-            raise Refusal(413, "too_many_images", f"a request may hold at most {MAX_IMAGES} images")
+        if (parts := parts + 1) > MAX_PARTS:
+            raise Refusal(413, "too_many_images", f"a form may hold at most {MAX_PARTS} fields")
+        fields[(name or b"").decode("latin-1")].append(content or b"")
 
     def on_file(file: Any) -> None:
         keep(file.field_name, file.file_object.getvalue())
 
-    finished = []
     try:
         parser = FormParser(
-            "multipart/form-data",
-            on_field=lambda field: keep(field.field_name, field.value),  # a part with no file name is an image too
+            FORM.decode(),
+            on_field=lambda field: keep(field.field_name, field.value),
             on_file=on_file,
             on_end=lambda: finished.append(True),
-            boundary=boundary,
+            boundary=parse_options_header(request.headers.get("content-type"))[1].get(b"boundary"),
             config={"MAX_MEMORY_FILE_SIZE": MAX_BODY_BYTES},
         )
         async for chunk in request.stream():
@@ -56,14 +62,32 @@ async def _from_form(request: Request, boundary: bytes | None) -> list[bytes]:
         raise Refusal(400, "bad_form", f"the multipart body cannot be read: {error}") from error
     if not finished:
         raise Refusal(400, "bad_form", "the multipart body ends before its closing boundary")
-    if not images:
-        raise Refusal(422, "no_image", f"the form has no field named {FIELD!r}")
+    return fields
+
+
+def images_in(form: dict[str, list[bytes]], field: str) -> list[bytes]:
+    if not (images := form.get(field)):
+        raise Refusal(422, "no_image", f"the form has no field named {field!r}")
+    check_count(len(images))
     return images
 
 
-def _from_json(body: bytes) -> bytes:
+def check_count(images: int) -> None:
+    if images > MAX_IMAGES:
+        raise Refusal(413, "too_many_images", f"a request may hold at most {MAX_IMAGES} images")
+
+
+def from_json(body: bytes, shape: type[Shape]) -> Shape:
+    if body.count(b",") + body.count(b"[") + body.count(b"{") > MAX_JSON_VALUES:
+        raise Refusal(413, "body_too_large", f"a JSON body may hold at most {MAX_JSON_VALUES} values")
     try:
-        text = json.loads(body)["image"]
+        return shape.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        raise Refusal.invalid("bad_json", error) from None
+
+
+def from_base64(text: str) -> bytes:
+    try:
         return base64.b64decode("".join(text.rpartition("base64,")[2].split()), validate=True)  # a data URL will do
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise Refusal(422, "bad_json", 'a JSON body must be {"image": "<base64>"}') from error
+    except ValueError:
+        raise Refusal(422, "bad_json", "an image in JSON must be base64; the server opens no URL or path") from None

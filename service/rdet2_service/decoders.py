@@ -1,0 +1,50 @@
+"""The threads that decode, and the budget of pixels that they may have unpacked at once."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from rdet2.backends.base import cores
+from rdet2.errors import ImageTooLargeError
+from rdet2.images import ImageSource, Size, decoded_pixels
+
+Result = TypeVar("Result")
+
+
+class Decoders:
+    def __init__(self, megapixels: float) -> None:
+        self._threads = ThreadPoolExecutor(cores(), "decoder")
+        self._budget, self._released = round(megapixels * 10**6), asyncio.Event()
+        self.held = 0  # pixels; only the event loop touches it
+
+    @asynccontextmanager
+    async def room_for(
+        self, image: ImageSource, resize: Callable[[Size], Size] = lambda size: size
+    ) -> AsyncIterator[None]:
+        """Reads the header, and waits until the budget has room. Small images pass a large one that waits."""
+        pixels = await self.run(lambda: decoded_pixels(image, resize))
+        if pixels > self._budget:
+            raise ImageTooLargeError(f"the image is past this server's limit of {self._budget / 10**6:g} megapixels")
+        while self.held + pixels > self._budget:
+            await self._released.wait()
+        self.held += pixels
+        try:
+            yield
+        finally:
+            self.held -= pixels
+            self._released.set()
+            self._released.clear()
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        job = self._threads.submit(work)
+        try:
+            return await asyncio.wrap_future(job)
+        except asyncio.CancelledError:
+            if not job.cancel():  # a thread cannot be stopped, and its pixels count until it ends
+                await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
+            raise
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
