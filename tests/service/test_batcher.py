@@ -1,6 +1,8 @@
 import threading
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rdet2_service.batcher import Batcher
 
@@ -69,3 +71,48 @@ def test_a_batch_too_large_for_memory_is_split():
     futures = [held.batcher.submit(item) for item in range(8)]
     held.finish()
     assert [future.result() for future in futures] == list(range(8))
+
+
+JOBS = st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from(["good"] * 4 + ["bad", "cancelled"])), max_size=40)
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+
+
+def negate(items):
+    if any(fate == "bad" for _, _, fate in items):
+        raise ValueError
+    return [-number for number, _, _ in items]
+
+
+@SEEDED
+@given(JOBS, st.integers(1, 9))
+def test_batches_are_as_full_and_as_old_as_their_kind_allows(jobs, max_batch):
+    held, waiting = Held(max_batch=max_batch), []
+    for number, (kind, fate) in enumerate(jobs):
+        future = held.batcher.submit((number, kind), kind)
+        if fate != "cancelled" or not future.cancel():
+            waiting.append((number, kind))
+    for batch in held.finish():
+        assert batch == [job for job in waiting if job[1] == waiting[0][1]][:max_batch]
+        waiting = [job for job in waiting if job not in batch]
+    assert waiting == []
+
+
+@SEEDED
+@given(JOBS, st.integers(1, 9), st.integers(1, 4))
+def test_with_racing_workers_every_job_gets_its_own_fate(jobs, max_batch, workers):
+    batches, futures = [], []
+    batcher = Batcher(lambda items: batches.append(items) or negate(items), workers, max_batch)
+    for number, (kind, fate) in enumerate(jobs):
+        futures.append(batcher.submit((number, kind, fate), kind))
+        if fate == "cancelled":
+            futures[-1].cancel()  # too late, if it has begun
+    batcher.close()
+    ran = {number for batch in batches for number, _, _ in batch}
+    for number, (future, (_, fate)) in enumerate(zip(futures, jobs, strict=True)):
+        assert future.cancelled() != (number in ran)
+        if fate == "bad":
+            assert isinstance(future.exception(0), ValueError)
+        elif number in ran:
+            assert future.result(0) == -number
+    assert all(len(batch) <= max_batch and len({kind for _, kind, _ in batch}) == 1 for batch in batches)
+    assert batcher.busy_for() == 0

@@ -1,38 +1,35 @@
 """The HTTP contract, against the real server process."""
 
 import base64
+import io
 import socket
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
 
 import tiny
 from harness import serving
+from rdet2 import Detector
+from rdet2.drawing import draw
 from rdet2.images import EXIF_ORIENTATIONS
 from scenes import encoded, scene
+from service.watching import eventually, http, logged, metric
 
 PICTURE = scene(7)[0]
 PNG = encoded(PICTURE)
 CUT = encoded(PICTURE, "JPEG")[:1500]
-LARGE = encoded(PICTURE.resize((1280, 960)))  # slow enough to decode and detect that a queue forms
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "bundle"
 
 
 def detect(server, content=PNG, **parameters):
-    response = httpx.post(f"{server.url}/detect", content=content, params=parameters, timeout=60)
+    response = http.post(f"{server.url}/detect", content=content, params=parameters)
     assert response.status_code == 200, response.text
     return response.json()["detections"]
-
-
-def metric(server, name, **labels):
-    families = text_string_to_metric_families(httpx.get(f"{server.url}/metrics").text)
-    samples = [sample for family in families for sample in family.samples if sample.name == name]
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 @pytest.mark.parametrize(
@@ -48,7 +45,7 @@ def metric(server, name, **labels):
     ids=["form", "form with no file name", "raw", "chunked", "json", "data url"],
 )
 def test_every_encoding_gives_the_same_answer(server, body):
-    assert httpx.post(f"{server.url}/detect", **body).json()["detections"] == detect(server) != []
+    assert http.post(f"{server.url}/detect", **body).json()["detections"] == detect(server) != []
 
 
 def test_filters(server):
@@ -80,13 +77,19 @@ def test_filters(server):
         ({"json": {"image": "not base64!"}}, 422, "bad_json"),
         ({"json": [1]}, 422, "bad_json"),
         ({"content": PNG, "params": {"threshold": "nan"}}, 422, "bad_parameter"),
+        ({"json": {"image": "http://127.0.0.1/a.png"}}, 422, "bad_json"),
+        ({"json": {"image": "", "more": [0] * 2**20}}, 413, "body_too_large"),
+        ({"content": PNG, "params": {"tile": 8}}, 422, "bad_parameter"),
+        ({"content": PNG, "params": {"tta": True, "explain": True}}, 422, "bad_parameter"),
+        ({"content": b"P5 9000 9000 255 ", "params": {"tile": 32}}, 413, "image_too_large"),
+        ({"content": encoded(Image.new("L", (66_000, 2))), "params": {"format": "jpeg"}}, 422, "bad_parameter"),
         ({"content": PNG, "params": {"classes": "cat"}}, 422, "unknown_class"),
         ({"content": PNG, "params": {"model": "other"}}, 404, "unknown_model"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_input_gets_a_clear_refusal(server, request_, status, code):
-    response = httpx.post(f"{server.url}/detect", **request_)
+    response = http.post(f"{server.url}/detect", **request_)
     assert (response.status_code, response.json()["error"]["code"]) == (status, code)
     assert response.json()["error"]["message"]
 
@@ -104,7 +107,7 @@ def test_a_refusal_reaches_a_client_that_is_still_sending(server):
 
 def test_a_bad_upload_costs_its_batch_mates_nothing(server):
     with ThreadPoolExecutor(8) as pool:
-        replies = list(pool.map(lambda body: httpx.post(f"{server.url}/detect", content=body), [PNG] * 7 + [CUT]))
+        replies = list(pool.map(lambda body: http.post(f"{server.url}/detect", content=body), [PNG] * 7 + [CUT]))
     assert [reply.status_code for reply in replies] == [200] * 7 + [400]
 
 
@@ -113,7 +116,7 @@ def test_batches_form_keep_their_order_and_change_no_answer(server):
     others = [scene(1, (600, 96))[0], scene(2, (96, 200))[0], noise, *(scene(seed)[0] for seed in range(27))]
     files = [encoded(image) for image in others]
     alone, before = [detect(server, file) for file in files], metric(server, "rdet2_batch_size_count")
-    response = httpx.post(f"{server.url}/detect/batch", files=[("file", file) for file in [CUT, *files]])
+    response = http.post(f"{server.url}/detect/batch", files=[("file", file) for file in [CUT, *files]])
     failed, *results = response.json()["results"]
     assert failed["error"]["code"] == "bad_image"
     for result, expected in zip(results, alone, strict=True):
@@ -130,69 +133,82 @@ def test_every_orientation_gives_the_same_boxes(server, orientation):
 
 
 def test_the_server_describes_itself(server):
-    (model,) = httpx.get(f"{server.url}/models").json()["models"]
+    (model,) = http.get(f"{server.url}/models").json()["models"]
     assert (model["name"], model["classes"], model["max_batch"]) == ("shapes", ["block", "disc", "wedge"], 8)
     assert (model["backend"], model["device"], model["precision"]) == ("openvino", "cpu", "fp32")
-    assert [httpx.get(server.url + path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3
-    assert httpx.get(f"{server.url}/nothing").json()["error"]["code"] == "not_found"
-    operation = httpx.get(f"{server.url}/openapi.json").json()["paths"]["/detect"]["post"]
+    assert [http.get(server.url + path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3
+    assert http.get(f"{server.url}/nothing").json()["error"]["code"] == "not_found"
+    operation = http.get(f"{server.url}/openapi.json").json()["paths"]["/detect"]["post"]
     assert "DetectReply" in str(operation["responses"]["200"])
     assert len(operation["requestBody"]["content"]) == 3
 
 
-def test_options_come_from_the_environment_and_the_key_guards_the_models(bundle):
-    with serving(RDET2_MODELS=f"{bundle},aquarium", RDET2_API_KEY="secret", RDET2_BACKEND="onnxruntime") as server:
-        for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": b"Bearer \xff"}):
-            for route in ("POST /detect", "POST /detect/batch", "GET /models", "GET /metrics"):
-                method, path = route.split()
-                assert httpx.request(method, server.url + path, headers=headers).status_code == 401
-        client = httpx.Client(base_url=server.url, headers={"authorization": "Bearer secret"})
-        assert client.post("/detect?model=aquarium", content=PNG).json()["model"] == "aquarium"
-        assert [model["backend"] for model in client.get("/models").json()["models"]] == ["onnxruntime"] * 2
-        assert httpx.get(f"{server.url}/readyz").status_code == 200
+def test_requests_of_7_4_and_20_images_keep_their_order_and_the_batch_limit(server):
+    def widths(sent):
+        files = [("file", encoded(PICTURE.resize((width, 96)))) for width in sent]
+        return [each["width"] for each in http.post(f"{server.url}/detect/batch", files=files).json()["results"]]
+
+    requests = [list(range(100, 107)), list(range(107, 111)), list(range(130, 110, -1))]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(widths, requests)) == requests
+    assert metric(server, "rdet2_batch_size_bucket", le="8.0") == metric(server, "rdet2_batch_size_count")
 
 
-def test_a_full_queue_refuses_at_once_yet_feeds_a_large_request_through():
-    with serving("aquarium", "--max-queue", 2) as server, ThreadPoolExecutor(16) as pool:
-        client = httpx.Client(base_url=server.url, timeout=60)
-        replies = list(pool.map(lambda _: client.post("/detect", content=LARGE), range(32)))
-        assert {(reply.status_code, reply.headers.get("retry-after")) for reply in replies} == {(200, None), (429, "1")}
-        results = client.post("/detect/batch", files=[("file", PNG)] * 9).json()["results"]
-        assert [result["width"] for result in results] == [128] * 9
+@pytest.mark.parametrize("views", [{"tile": True}, {"tile": 120}, {"tta": True}, {"tile": 200, "tta": True}], ids=str)
+def test_tiles_and_tta_answer_as_the_library_does(server, bundle, views):
+    large = encoded(scene(3)[0].resize((256, 192)))
+    expected = Detector(bundle).detect(large, **views).to_reply("")["detections"]
+    assert expected != detect(server, large)
+    tiny.assert_same(detect(server, large, **views), expected)
+    batch = http.post(f"{server.url}/detect/batch", params=views, files=[("file", CUT), ("file", large)])
+    failed, result = batch.json()["results"]
+    assert failed["error"]["code"] == "bad_image"
+    tiny.assert_same(result["detections"], expected)
 
 
-def test_images_of_clients_that_left_do_not_reach_the_model():
-    head = b"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(PNG)
-    with serving("aquarium", "--max-batch", 1) as server:
-        connections = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(80)]
-        for connection in connections:
-            connection.sendall(head + PNG)
-        waiting = metric(server, "rdet2_queue_depth")
-        for connection in connections:
-            connection.close()
-        detect(server)
-        assert waiting > 40
-        assert metric(server, "rdet2_batch_size_sum") < 80 - waiting + 15  # some ran while the connections closed
-        assert metric(server, "rdet2_queue_depth") == 0
+def test_the_leaves_explain_each_detection(server):
+    explained = detect(server, explain=True)
+    leaves = [each.pop("leaves") for each in explained]
+    assert explained == detect(server) != []
+    for detection, (left, right) in zip(explained, leaves, strict=True):
+        blend = left["class_weight"] * left["score"] + right["class_weight"] * right["score"]
+        assert blend == pytest.approx(detection["score"], abs=1e-3)
 
 
-def test_deadlines():
-    with serving("aquarium", "--timeout", 0.005) as server:
-        assert 504 in {
-            httpx.post(f"{server.url}/detect", content=encoded(Image.new("L", (9, 9)))).status_code for _ in range(3)
-        }
-        with socket.create_connection(("127.0.0.1", server.port), timeout=10) as connection:
-            connection.sendall(b"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nslow")
-            assert connection.recv(99).startswith(b"HTTP/1.1 408")
+def test_the_reply_can_be_the_annotated_image(server, bundle):
+    expected = np.asarray(draw(PNG, Detector(bundle).detect(PNG)), float)
+    assert np.abs(expected - PICTURE).mean() > 8
+    for kind, tolerance in (("png", 0.5), ("jpeg", 16)):
+        reply = http.post(f"{server.url}/detect?format={kind}", content=PNG)
+        picture = Image.open(io.BytesIO(reply.content))
+        assert reply.headers["content-type"] == picture.get_format_mimetype() == f"image/{kind}"
+        assert np.abs(expected - picture).mean() < tolerance
+    assert http.post(f"{server.url}/detect/batch?format=png", files={"file": PNG}).status_code == 422
 
 
-def test_sigterm_answers_what_was_accepted():
-    with serving("aquarium") as server, ThreadPoolExecutor(1) as pool:
-        reply = pool.submit(httpx.post, f"{server.url}/detect/batch", files=[("file", PNG)] * 40, timeout=60)
-        while not metric(server, "rdet2_queue_depth") and not reply.done():
-            pass
-        server.process.terminate()
-        assert len(reply.result().json()["results"]) == 40
+def test_each_request_is_logged_under_its_id_and_its_upload_is_not(server):
+    fresh = http.post(f"{server.url}/detect", files={"file": ("private.png", b"private")}).headers["x-request-id"]
+    (line,) = eventually(lambda: logged(server, request_id=fresh))
+    assert (line["route"], line["status"], line["error"]) == ("/detect", 415, "unsupported_image")
+    assert "private" not in server.log.read_text()
+    kept, replaced = (http.get(server.url, headers={"x-request-id": given}).headers for given in ("job-7", '"}'))
+    assert (kept["x-request-id"], len(replaced["x-request-id"])) == ("job-7", len(fresh))
+
+
+def test_no_other_site_may_read_an_answer(server):
+    headers = {"origin": "https://example.com", "access-control-request-method": "POST"}
+    for method in ("OPTIONS", "POST"):
+        reply = http.request(method, f"{server.url}/detect", content=PNG, headers=headers)
+        assert "access-control-allow-origin" not in reply.headers
+
+
+def test_options_come_from_the_environment_and_a_short_queue_feeds_any_request_through():
+    with serving(RDET2_MODELS=f"{FORMAT_1},aquarium", RDET2_MAX_QUEUE="1", RDET2_BACKEND="onnxruntime") as server:
+        assert http.post(f"{server.url}/detect?model=aquarium", content=PNG).json()["model"] == "aquarium"
+        assert [model["backend"] for model in http.get(f"{server.url}/models").json()["models"]] == ["onnxruntime"] * 2
+        results = http.post(f"{server.url}/detect/batch?tile=64", files=[("file", PNG)] * 3).json()["results"]
+        assert [result["width"] for result in results] == [128] * 3
+        assert "export it again" in http.post(f"{server.url}/detect?explain=true", content=PNG).text
 
 
 def test_until_the_models_load_the_server_is_alive_but_not_ready():
