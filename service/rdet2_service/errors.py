@@ -16,7 +16,7 @@ from starlette.types import Scope
 
 from rdet2.errors import ImageError, ImageTooLargeError, UnsupportedImageError, first_fault
 
-Error = TypeVar("Error", bound=Exception)
+Error = TypeVar("Error", bound=BaseException)
 
 HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -79,7 +79,10 @@ async def deadline(seconds: float) -> AsyncIterator[asyncio.Timeout]:
 
 def bare(error: Error) -> Error:
     """Without its frames, which would keep an upload and its pixels in a cycle until the collector next runs."""
+    cause = error.__cause__ or error.__context__
     error.__traceback__ = error.__cause__ = error.__context__ = None
+    if cause:
+        bare(cause)
     return error
 
 
