@@ -14,11 +14,14 @@ services:
       RDET2_BACKEND: ${RDET2_BACKEND:-}
       RDET2_MAX_BATCH: ${RDET2_MAX_BATCH:-}
       RDET2_MAX_QUEUE: ${RDET2_MAX_QUEUE:-}
+      RDET2_MAX_MEGAPIXELS: ${RDET2_MAX_MEGAPIXELS:-}
       RDET2_TIMEOUT: ${RDET2_TIMEOUT:-}
     volumes:
       - ./models:/models:ro
       - cache:/cache
     restart: unless-stopped
+    logging:  # a line a request would otherwise fill the disk
+      driver: local
     stop_grace_period: 70s  # longer than a request's deadline
 
   train:

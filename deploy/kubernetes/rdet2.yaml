@@ -31,7 +31,7 @@ spec:
           resources:
             requests: {cpu: "8", memory: 8Gi}  # a GPU needs several cores of decoding to keep it busy
             limits: {memory: 16Gi, nvidia.com/gpu: 1}
-          # /healthz answers during an engine build, so liveness needs no long delay.
+          # /healthz answers during an engine build, so liveness needs no long delay. It fails on a hung back end.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             initialDelaySeconds: 10

@@ -3,20 +3,17 @@
 import io
 
 from rdet2 import Detections
-from rdet2.drawing import draw
-from rdet2_service.errors import Refusal, deadline
+from rdet2.results.jpeg import to_jpeg
+from rdet2_service.errors import deadline
 from rdet2_service.models import Models
-
-ENCODERS = {"jpeg": {"quality": 90}, "png": {"compress_level": 1}}  # PNG's default level is several times slower
-LONGEST_JPEG = 65_500  # pixels a side
 
 
 async def annotate(models: Models, image: bytes, found: Detections, kind: str) -> bytes:
-    if kind == "jpeg" and max(found.width, found.height) > LONGEST_JPEG:
-        raise Refusal(422, "bad_parameter", f"format: a JPEG holds at most {LONGEST_JPEG} pixels a side; ask for png")
-
     def encode() -> bytes:
-        draw(image, found).save(file := io.BytesIO(), kind, **ENCODERS[kind])
+        picture = found.draw(image)
+        if kind == "jpeg":
+            return to_jpeg(picture, quality=90)
+        picture.save(file := io.BytesIO(), "PNG", compress_level=1)  # the default is several times slower
         return file.getvalue()
 
     async with deadline(models.settings.timeout), models.decoders.room_for(image):

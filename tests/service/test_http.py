@@ -82,7 +82,6 @@ def test_filters(server):
         ({"content": PNG, "params": {"tile": 8}}, 422, "bad_parameter"),
         ({"content": PNG, "params": {"tta": True, "explain": True}}, 422, "bad_parameter"),
         ({"content": b"P5 9000 9000 255 ", "params": {"tile": 32}}, 413, "image_too_large"),
-        ({"content": encoded(Image.new("L", (66_000, 2))), "params": {"format": "jpeg"}}, 422, "bad_parameter"),
         ({"content": PNG, "params": {"classes": "cat"}}, 422, "unknown_class"),
         ({"content": PNG, "params": {"model": "other"}}, 404, "unknown_model"),
     ],

@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,15 +6,15 @@ from pathlib import Path
 import pytest
 import yaml
 
+from service.isolation import ISOLATED, can_isolate
+
 pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
-# Ray probes cloud metadata addresses as it starts, so it runs in a network that holds only loopback.
-ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def test_a_dead_replica_is_replaced_and_the_answers_stay_right(bundle):
-    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+    if not can_isolate():  # Ray probes cloud metadata addresses as it starts
         pytest.skip("cannot make a network namespace")
     settings = {
         "RAY_USAGE_STATS_ENABLED": "0",
