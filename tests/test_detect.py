@@ -135,7 +135,8 @@ def test_nothing_is_overwritten(bundle, tmp_path):
     result = tiny.rdet2("detect", ".", "--model", bundle, "--out", ".", "--every", 3, cwd=tmp_path)
     names = [line.split(": ")[0] for line in result.stdout.splitlines()]
     assert names == ["[red]a.jpg", "c.PNG", "d.mp4 frame 0 (0.00 s)", "d.mp4 frame 3 (0.12 s)"]
-    for refused in ("--csv c.PNG", "--coco .", "--out c.PNG", "--coco new --yolo new", "--yolo new --out new/drawn"):
+    clashes = ["--csv c.PNG", "--coco .", "--out c.PNG", "--coco new --yolo new", "--yolo new --out new/drawn"]
+    for refused in [*clashes, "--classes cat --csv new.csv --out drawn --coco set"]:
         result = tiny.rdet2("detect", ".", "--model", bundle, *refused.split(), cwd=tmp_path, check=False)
         assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (1, "", 1)
     assert {file: file.read_bytes() for file in originals} == originals

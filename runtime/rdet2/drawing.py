@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from rdet2.images import ImageSource, decode
@@ -14,11 +15,10 @@ def draw(source: ImageSource, detections: "Detections") -> Image.Image:
     """A copy of the upright image, with each object boxed and named in its class's colour."""
     image = decode(source).image
     image.info.clear()  # its orientation and colour profile have been applied
-    pen, unit = ImageDraw.Draw(image), max(1, round(max(image.size) / 400))
-    font = ImageFont.load_default(6 + 4 * unit)
-    boxes = detections.boxes * (
-        [image.width / detections.width, image.height / detections.height] * 2
-    )  # a thumbnail too
+    boxes = detections.boxes * (np.divide(image.size, detections.size).tolist() * 2)  # the image may be a thumbnail
+    typical_side = np.median((boxes[:, 2:] - boxes[:, :2]).max(1)) if len(boxes) else 0
+    unit = max(1, round(min(max(image.size) / 400, typical_side / 30)))  # names must not bury small objects
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(6 + 4 * unit)
     rows = zip(boxes.tolist(), detections.labels, detections.class_ids, detections.scores, strict=True)
     for box, label, class_id, score in reversed(list(rows)):  # the best on top
         colour = f"hsl({class_id * 137.5 % 360:.0f}, 90%, 65%)"  # golden-angle steps keep neighbours apart

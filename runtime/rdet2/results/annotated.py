@@ -10,13 +10,15 @@ from PIL import Image
 from rdet2.parallel import map_ahead
 from rdet2.results.jpeg import THREADS, to_jpeg
 from rdet2.results.names import NewFiles
-from rdet2.results.stream import Result, Results
+from rdet2.results.stream import Result, Results, once_begun
 
 
 def write_annotated(results: Iterable[Result], folder: Path) -> Results:
     """An image becomes a JPEG, a video an MP4."""
+    if not (begun := once_begun(results)):
+        return
     files = NewFiles(folder)
-    for _, of_one_file in groupby(map_ahead(_drawn, results, THREADS), lambda pair: pair[0].picture.position):
+    for _, of_one_file in groupby(map_ahead(_drawn, begun, THREADS), lambda pair: pair[0].picture.position):
         with ExitStack() as stack:
             video = None
             for result, drawn in of_one_file:

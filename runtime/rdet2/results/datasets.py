@@ -9,7 +9,7 @@ from rdet2.images import SUFFIXES, decode
 from rdet2.parallel import map_ahead
 from rdet2.results.jpeg import THREADS, to_jpeg
 from rdet2.results.names import NewFiles
-from rdet2.results.stream import Result, Results
+from rdet2.results.stream import Result, Results, once_begun
 from rdet2.schema import Category
 
 CREDIT = "Model-labelled by rdet2 detect"
@@ -62,9 +62,10 @@ def _labels(result: Result) -> Iterator[tuple[dict[str, Any], tuple[float, ...]]
 
 def _copies(results: Iterable[Result], folder: Path) -> Iterator[tuple[Result, Path]]:
     """Image files are copied byte for byte. Frames, and files not named as images, become JPEGs."""
-    files = None
-    for result, jpeg in map_ahead(_with_jpeg, results, THREADS):
-        files = files or NewFiles(folder)  # a run that labels nothing leaves nothing
+    if not (begun := once_begun(results)):
+        return
+    files = NewFiles(folder)
+    for result, jpeg in map_ahead(_with_jpeg, begun, THREADS):
         source, frame = result.picture.file, result.picture.frame
         stem = f"{source.stem}-{frame.number:06}" if frame else source.stem
         with files.create(stem, ".jpg" if jpeg else source.suffix) as copy:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -75,6 +76,12 @@ def detect_files(
             fail(waiting.popleft(), found)
         else:
             yield Result(waiting.popleft(), found)
+
+
+def once_begun(results: Iterable[Result]) -> Iterator[Result] | None:
+    """The same results, once the first has come; None if none does. So a run that fails at once creates nothing."""
+    rest = iter(results)
+    return chain([first], rest) if (first := next(rest, None)) else None
 
 
 def count_pictures(files: Sequence[Path], every: int = 1) -> int:
