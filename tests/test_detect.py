@@ -143,15 +143,15 @@ def test_nothing_is_overwritten(bundle, tmp_path):
     assert {file.name for file in set(tmp_path.iterdir()) - set(originals)} == {"[red]a-2.jpg", "c.jpg", "d-2.mp4"}
 
 
-def test_an_interrupted_run_leaves_files_that_open(bundle, tmp_path):
+def test_an_interrupted_run_leaves_the_same_results_in_every_output(bundle, tmp_path):
     clips.write(tmp_path / "long.mp4", [scenes.scene(3)[0]] * 1500)
     command = [*RDET2, "detect", "long.mp4", "--model", bundle, "--json", "--out", "drawn", "--coco", "set"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         process.terminate()
         shown = 1 + len(process.stdout.readlines())
-    assert shown <= len(clips.read(tmp_path / "drawn/long.mp4")) < 1500
-    assert shown <= len(labelled(read_dataset(tmp_path / "set"))) < 1500
+    assert process.returncode == 143
+    assert shown == len(clips.read(tmp_path / "drawn/long.mp4")) == len(labelled(read_dataset(tmp_path / "set"))) < 1500
 
 
 def test_odd_names_stay_text_and_read_back(tmp_path):

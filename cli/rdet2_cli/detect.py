@@ -1,5 +1,4 @@
 import json
-import signal
 import sys
 from contextlib import ExitStack, closing
 from functools import partial
@@ -44,6 +43,7 @@ def detect(
     from rdet2.results.stream import count_pictures, detect_files, is_video
     from rdet2.results.table import write_csv
     from rdet2_cli.inputs import media_files
+    from rdet2_cli.interruption import Interruption
     from rdet2_cli.terminal import status
 
     if server and (device or backend):
@@ -55,7 +55,6 @@ def detect(
         failed.append(file)
         status.print(f"error: {file}: {error}")
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which finishes the files that are open
     with ExitStack() as stack:
         finder: Finder
         if server:
@@ -69,7 +68,10 @@ def detect(
         kept = [category for category in finder.classes if names is None or category.name in names]
         query = partial(finder.detect_many, threshold=threshold, classes=names, max_detections=max_detections)
 
-        results = detect_files(files, partial(query, tile=tile_size or tile, tta=tta), report, every)
+        interruption = Interruption()
+        results = interruption.until(
+            detect_files(files, partial(query, tile=tile_size or tile, tta=tta), report, every)
+        )
         if coco:
             results = stack.enter_context(closing(write_coco(results, coco, kept)))
         if yolo:
@@ -86,7 +88,7 @@ def detect(
         )  # above the bar
         for result in bar.track(results, total, description=""):
             say(_json_line(result, finder.name) if as_json else _summary(result))
-    raise Exit(int(bool(failed)))
+    raise Exit(interruption.status or int(bool(failed)))
 
 
 def _check_outputs(out: Path | None, csv: Path | None, coco: Path | None, yolo: Path | None) -> None:

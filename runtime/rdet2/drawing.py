@@ -16,8 +16,7 @@ def draw(source: ImageSource, detections: "Detections") -> Image.Image:
     image = decode(source).image
     image.info.clear()  # its orientation and colour profile have been applied
     boxes = detections.boxes * (np.divide(image.size, detections.size).tolist() * 2)  # the image may be a thumbnail
-    typical_side = np.median((boxes[:, 2:] - boxes[:, :2]).max(1)) if len(boxes) else 0
-    unit = max(1, round(min(max(image.size) / 400, typical_side / 30)))  # names must not bury small objects
+    unit = max(1, round(min(max(image.size), 4000) / 400))  # a larger image is zoomed into, for its small objects
     pen, font = ImageDraw.Draw(image), ImageFont.load_default(6 + 4 * unit)
     rows = zip(boxes.tolist(), detections.labels, detections.class_ids, detections.scores, strict=True)
     for box, label, class_id, score in reversed(list(rows)):  # the best on top
