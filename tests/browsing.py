@@ -28,8 +28,8 @@ def chromium():
 
 
 @contextmanager
-def visiting(browser, url, within=None, **options):
-    """The page at `url`. Every request that it makes must start with `within`, by default `url` itself."""
+def visiting(browser, url, **options):
+    """The page at `url`. Every request that it makes must be for an address under it."""
     requests, errors = [], []
     with browser.new_context(**options) as context:
         context.set_default_timeout(PATIENCE)
@@ -39,7 +39,7 @@ def visiting(browser, url, within=None, **options):
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.goto(url)
         yield page
-    assert [each for each in requests if not each.startswith((within or url, "blob:", "data:"))] == []
+    assert [each for each in requests if not each.startswith((url, "blob:", "data:"))] == []
     # Chromium also logs each refusal by the server, and tests provoke those.
     assert [each for each in errors if not each.startswith("Failed to load resource")] == []
 
