@@ -1,17 +1,32 @@
 import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from rdet2_cli.options import Data, Json
 
 
-def check(data: Data, as_json: Json = False) -> None:
+def check(
+    data: Data,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML page on the labels.")] = None,
+    as_json: Json = False,
+) -> None:
     """Read a data set as training would, and list its problems."""
     from rdet2.errors import needs_extra
-    from rdet2_cli.terminal import print_table, results
+    from rdet2_cli.terminal import print_table, results, status
 
     with needs_extra("train", "reading a data set"):
         from rdet2_training.data.dataset import read_dataset
+        from rdet2_training.reports.labels import write_labels_report
+        from rdet2_training.reports.page import check_destination
 
+    if report:
+        check_destination(report)
     dataset = read_dataset(data, decode_all=True)
+    if report:
+        write_labels_report(report, data.resolve().name, dataset)
+        status.print(f"Wrote {report}")
     summary = dataset.summary()
     if as_json:
         print(json.dumps(summary))

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from rdet2 import Detections, Detector
+    from rdet2.views import Tile
     from rdet2_training.data.dataset import Dataset
     from rdet2_training.data.verify import LabelledImage
     from rdet2_training.evaluation import Routing, Scores
@@ -21,6 +22,7 @@ def evaluate(
     data: Data,
     split: Annotated[str | None, Option(help="train, val or test. [default: val]")] = None,
     tile: Annotated[bool, Option("--tile", help="Also look at each image in overlapping tiles.")] = False,
+    tile_size: Annotated[int | None, Option(help="Tile, with this side in pixels of the image.")] = None,
     tta: Annotated[bool, Option("--tta", help="Let mirrored and rescaled copies vote.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML page on the model's errors.")] = None,
     results: Annotated[Path | None, Option(metavar="FILE", help="Write COCO results JSON; needs no labels.")] = None,
@@ -47,7 +49,7 @@ def evaluate(
     report_problems(dataset)
     split = split or ("val" if "val" in dataset.splits else list(dataset.splits)[-1])
     images = dataset.split(split)
-    labelled = any(len(image.labels) for image in images)
+    labelled = images.boxes > 0
     if not labelled and (report or not results):
         raise Rdet2Error(f"the {split} split has no labelled boxes, so it can only give --results FILE")
     if results and any(image.id is None for image in images):
@@ -55,7 +57,7 @@ def evaluate(
 
     detector = Detector(model, device=device or "auto", backend=backend or "auto", concurrent=True)
     _compare_classes(detector, dataset)
-    found = _detect(detector, images, tile, tta)
+    found = _detect(detector, images, tile_size or tile, tta)
     scores = evaluation.evaluate(images, dataset.classes, found) if labelled else None
     routing = evaluation.routing(found)
     if as_json:
@@ -65,13 +67,12 @@ def evaluate(
 
     if results:
         results.parent.mkdir(parents=True, exist_ok=True)
-        ids = {category.name: category.id for category in dataset.classes}
-        atomic.write_file(results, coco_results(images, ids, found))
+        atomic.write_file(results, coco_results(images, dataset.category_ids(split), found))
         status.print(f"Wrote {results}")
     if report and scores:
         from rdet2_training.reports.accuracy import Evaluation, write_accuracy_report
 
-        how = " · ".join([split, *["tiled"] * tile, *["test-time augmentation"] * tta])
+        how = " · ".join([split, *["tiled"] * bool(tile_size or tile), *["test-time augmentation"] * tta])
         evaluated = Evaluation(detector.name, how, dataset.classes, images, found, scores)
         write_accuracy_report(report, evaluated, _curves(Path(model)))
         status.print(f"Wrote {report}")
@@ -89,7 +90,7 @@ def _compare_classes(detector: "Detector", dataset: "Dataset") -> None:
         status.print(f"warning: {detector.name} does not know these classes, which score 0: {', '.join(unknown)}")
 
 
-def _detect(detector: "Detector", images: "Sequence[LabelledImage]", tile: bool, tta: bool) -> "list[Detections]":
+def _detect(detector: "Detector", images: "Sequence[LabelledImage]", tile: "Tile", tta: bool) -> "list[Detections]":
     from rdet2.errors import ImageError, Rdet2Error
     from rdet2.progress import progress_bar
     from rdet2_cli.terminal import status

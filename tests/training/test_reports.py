@@ -161,7 +161,35 @@ def test_eval_overwrites_no_file_of_the_users(option, bundle, shapes, tmp_path):
     assert mine.read_text() == "<!doctype html>\nmine"
 
 
+def test_results_follow_the_splits_own_category_ids(evaluated, bundle, shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    labels = data / "annotations" / "instances_val.json"
+    document = json.loads(labels.read_text())
+    for rows, key in ((document["categories"], "id"), (document["annotations"], "category_id")):
+        for row in rows:
+            row[key] = {0: 7, 7: 1000, 1000: 0}[row[key]]
+    labels.write_text(json.dumps(document))
+    tiny.rdet2("eval", bundle, data, "--results", tmp_path / "results.json")
+    assert pycocotools_ap(labels, tmp_path / "results.json") == pytest.approx(evaluated[0]["ap"], abs=2e-3)
+
+
 def test_results_need_coco_ids(bundle, tmp_path):
     data = scenes.write_yolo(tmp_path / "data", val=2)
     result = tiny.rdet2("eval", bundle, data, "--results", tmp_path / "results.json", check=False)
     assert result.returncode == 1 and "needs COCO data" in result.stderr
+
+
+def test_check_draws_the_balance_and_the_rarest_class_and_replaces_only_its_own_page(browser, tmp_path):
+    data, path = scenes.write_yolo(tmp_path / "data", train=40, val=3), tmp_path / "labels.html"
+    (data / "data.yaml").write_text(f"train: train\nval: val\nnames: {json.dumps([*scenes.COLOURS, MARKUP])}")
+    (data / "train" / "labels" / "train33.txt").write_text("3 0.5 0.5 0.5 0.25\n3 0.5 0.5 0 0\n")
+    tiny.rdet2("check", data, "--report", path)
+    summary = json.loads(tiny.rdet2("check", data, "--report", path, "--json").stdout)
+    with visiting(browser, path.as_uri()) as page:
+        balance = cells(page, "#balance tbody tr")
+        assert balance[-1] == [MARKUP, "1", "1", "0"]
+        assert sum(int(row[2]) for row in balance) == summary["splits"]["train"]["boxes"]
+        assert page.locator("figure").first.inner_text().splitlines() == [MARKUP, "train33.png"]
+        assert [row[0] for row in cells(page, "#problems tr")] == ["train33.txt"]
+        assert page.locator("figure").count() == 12 and all_images_show(page)
+    assert "not an rdet2 report" in tiny.rdet2("check", data, "--report", data / "data.yaml", check=False).stderr
