@@ -162,8 +162,8 @@ def test_the_keyboard_alone_reaches_a_detections_leaves(page, server):
                 return
         pytest.fail(f"Tab never reaches {target}")
 
-    tab_to("choose")
     with page.expect_file_chooser() as chooser:
+        tab_to("choose")
         page.keyboard.press("Enter")
     chooser.value.set_files({"name": "scene.png", "mimeType": "image/png", "buffer": PNG})
     tab_to("explain")
