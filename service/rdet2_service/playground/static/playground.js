@@ -10,7 +10,8 @@ const server = new Server();
 const state = {
   models: [],
   file: null,
-  shownFile: null, // the file whose picture is known to fit its boxes
+  picture: null, // a promise: whether the browser can show the file
+  pictureFits: false, // whether what it shows is known to be what the model saw
   reply: null,
   chosen: null, // one of the reply's detections
   classes: new Set(), // none means all
@@ -40,18 +41,21 @@ async function connect() {
 
 function open(file) {
   if (!file) return;
-  update({ file, shownFile: null, reply: null, chosen: null });
-  show(file).catch(() => {}); // a preview, where the browser knows the format
+  update({ file, picture: show(file), pictureFits: false, reply: null, chosen: null });
   detect();
 }
 
 async function show(blob) {
-  URL.revokeObjectURL($("picture").src);
+  const picture = $("picture");
+  URL.revokeObjectURL(picture.src);
   $("frame").hidden = true;
-  $("picture").src = URL.createObjectURL(blob);
-  await $("picture").decode();
-  $("frame").style.setProperty("--aspect", $("picture").naturalWidth / $("picture").naturalHeight);
+  const { type } = await new Promise((resolve) => {
+    Object.assign(picture, { onload: resolve, onerror: resolve, src: URL.createObjectURL(blob) });
+  });
+  if (type === "error") return false;
+  $("frame").style.setProperty("--aspect", picture.naturalWidth / picture.naturalHeight);
   $("frame").hidden = false;
+  return true;
 }
 
 async function detect() {
@@ -66,24 +70,22 @@ async function detect() {
     const started = performance.now();
     const reply = await server.detect(file, options(), signal);
     const milliseconds = Math.round(performance.now() - started);
-    if (state.shownFile !== file && !(await previewFits(file, reply))) {
+    if (!state.pictureFits && !(await previewFits(reply))) {
       await show(await server.upright(file, reply.model, signal));
     }
     signal.throwIfAborted();
     // A class with no detection has no chip, so its filter could never be lifted.
     state.classes = new Set(reply.detections.map(({ label }) => label).filter((label) => state.classes.has(label)));
-    update({ reply, shownFile: file, status: `${reply.width}×${reply.height} · ${milliseconds} ms round trip` });
+    update({ reply, pictureFits: true, status: `${reply.width}×${reply.height} · ${milliseconds} ms round trip` });
   } catch (error) {
     if (!signal.aborted) report(error, file.name);
   }
   if (!signal.aborted) $("stage").ariaBusy = false;
 }
 
-async function previewFits(file, { width, height }) {
-  const picture = $("picture");
-  const decoded = await picture.decode().then(() => true, () => false);
-  const fits = picture.naturalWidth === width && picture.naturalHeight === height;
-  return decoded && fits && SHOWN_BY_BROWSERS.includes(file.type);
+async function previewFits({ width, height }) {
+  const shown = SHOWN_BY_BROWSERS.includes(state.file.type) && (await state.picture);
+  return shown && $("picture").naturalWidth === width && $("picture").naturalHeight === height;
 }
 
 function report(error, subject = "Cannot list the models") {
@@ -93,6 +95,7 @@ function report(error, subject = "Cannot list the models") {
   $("error").firstChild.textContent = message;
   $("retry").hidden = error?.status >= 400 && error.status < 500 && ![408, 429].includes(error.status);
   if (error) update({ status: "" });
+  if (message) $("error").scrollIntoView({ block: "nearest" });
   if (locked) {
     $("login").hidden = false;
     $("key").select();
@@ -177,10 +180,7 @@ $("file").onchange = () => {
   open($("file").files[0]);
   $("file").value = ""; // so that the same file can be chosen again
 };
-$("sample").onclick = async () => {
-  const blob = await fetch("static/sample.jpg").then((response) => response.blob());
-  open(new File([blob], "sample.jpg", { type: blob.type }));
-};
+$("sample").onclick = () => server.sample().then(open, (error) => report(error, "Cannot fetch the sample"));
 document.onpaste = (event) => open(event.clipboardData.files[0]);
 document.ondragover = (event) => {
   event.preventDefault();

@@ -1,6 +1,6 @@
 // Requests to the server, and the same requests for a shell.
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -12,6 +12,11 @@ export class Server {
 
   async models() {
     return (await (await this.#ask("models")).json()).models;
+  }
+
+  async sample() {
+    const blob = await (await this.#ask("static/sample.jpg")).blob();
+    return new File([blob], "sample.jpg", { type: blob.type });
   }
 
   /** All that the model keeps, so that the threshold and the classes can change with no new request. */
