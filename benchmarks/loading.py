@@ -9,6 +9,7 @@ disk is warm. Linux only.
 import argparse
 import json
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -81,9 +82,9 @@ def worker_mb(split, method: str) -> float:
 
 
 def measure(root: Path) -> None:
-    started, cpu_started, before = time.perf_counter(), time.process_time(), private_mb()
+    started, cpu_started, before = time.perf_counter(), sum(os.times()[:4]), private_mb()
     dataset = read_dataset(root)
-    seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
+    seconds, cpu_seconds = time.perf_counter() - started, sum(os.times()[:4]) - cpu_started
     assert not dataset.problems, dataset.problems[0]
 
     json_mb = sum(file.stat().st_size for file in (root / "annotations").iterdir()) / 2**20

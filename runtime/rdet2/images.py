@@ -1,6 +1,7 @@
 """The one definition of decoding: any image becomes the upright sRGB picture that a viewer shows."""
 
 import io
+import math
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pi_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
 
 from rdet2.errors import ImageError, ImageTooLargeError, UnsupportedImageError
 
@@ -19,15 +20,28 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[np.uint8]
 Size = tuple[int, int]  # width, height
 
 MAX_PIXELS = 210_000_000
+LEAST_SCALE = 0.9  # of the wanted size: a quarter of a 4032 px photo, 1008 px, will do for 1067 px
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
 SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in "jpg jpeg jfif mpo png webp avif heic heif tif tiff bmp gif ppm pgm".split()  # noqa: SIM905
 )
+PILLOW_FAULTS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    struct.error,
+)
 
 pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own guard must not refuse what we accept
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**24)  # editors write megabytes of history
 
 
 class Orientation(NamedTuple):
@@ -78,17 +92,13 @@ def decode(source: ImageSource, resize: Callable[[Size], Size] = lambda size: si
         size = orientation.size(image.size)
         target = resize(size)
 
-        # JPEG can decode at 1/2, 1/4 or 1/8 scale, which skips most of the work on a large photo.
-        # `region` leaves out the partial block that this rounds up.
-        region: tuple[float, ...] = (0, 0, *image.size)
-        if image is not source and (draft := image.draft(None, orientation.size(target))):
-            region = draft[1]
+        region = (0, 0, *image.size) if image is source else _reduce(image, orientation.size(target))
         region = orientation.box(region, image.size)
 
         pixels = _opaque_8_bit(image)
         if orientation.transpose is not None:
             pixels = pixels.transpose(orientation.transpose)
-        pixels = pixels.resize(target, Image.Resampling.BILINEAR, region)
+        pixels = pixels.resize(target, Image.Resampling.BILINEAR, region, reducing_gap=2)
         return Decoded(_to_srgb(pixels, image.info.get("icc_profile")), size, orientation)
 
 
@@ -98,7 +108,7 @@ def decoded_pixels(source: ImageSource, resize: Callable[[Size], Size] = lambda 
         # A progressive JPEG holds every coefficient in memory, at whatever scale it is decoded.
         if image is not source and image.format in ("JPEG", "MPO") and not image.info.get("progressive"):
             orientation = _orientation(image)
-            image.draft(None, orientation.size(resize(orientation.size(image.size))))
+            _reduce(image, orientation.size(resize(orientation.size(image.size))))
         return image.width * image.height
 
 
@@ -113,10 +123,24 @@ def read_header(source: ImageSource, check_pixels: bool = False) -> Header:
         return header
 
 
+def _reduce(image: Image.Image, target: Size) -> tuple[float, ...]:
+    """Have a JPEG decode at 1/2, 1/4 or 1/8 scale, which skips most of the work on a large photo.
+
+    Returns the picture's box in the result, which leaves out the partial block that this rounds up.
+    """
+    draft = image.draft(None, (math.ceil(LEAST_SCALE * target[0]), math.ceil(LEAST_SCALE * target[1])))
+    return draft[1] if draft else (0, 0, *image.size)
+
+
 def _orientation(image: Image.Image) -> Orientation:
     if image.format == "TIFF":  # Pillow gives its upright size, and turns it as it loads
         return Orientation()
-    return EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
+    if image.format == "PNG" and "exif" not in image.info:
+        image.load()  # the tag may follow the pixels, whose faults are not to be forgiven below
+    try:
+        return EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
+    except PILLOW_FAULTS:  # viewers ignore broken metadata
+        return Orientation()
 
 
 def _within_limits(image: Image.Image) -> Image.Image:
@@ -144,7 +168,7 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
         raise UnsupportedImageError(f"not an image in a supported format ({', '.join(FORMATS)})") from error
     except Image.DecompressionBombError as error:
         raise ImageTooLargeError(f"the image is past the limit of {MAX_PIXELS // 10**6} megapixels") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error) as error:
+    except PILLOW_FAULTS as error:
         cause = getattr(error, "strerror", None) or error
         raise ImageError(f"the image cannot be read: {cause}") from error
 
@@ -154,7 +178,7 @@ def _opaque_8_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         return _grey_8_bit(np.asarray(image))
     if image.has_transparency_data:
-        rgba = image.convert("RGBA")
+        rgba = image if image.mode == "RGBA" else image.convert("RGBA")
         page = Image.new("RGB", image.size, "white")
         page.paste(rgba, mask=rgba)
         return page
@@ -163,11 +187,11 @@ def _opaque_8_bit(image: Image.Image) -> Image.Image:
 
 def _grey_8_bit(values: NDArray[Any]) -> Image.Image:
     """Scale by the bit depth in use: cameras keep 10 to 14 bits in 16, which would clip or look black."""
-    peak = float(np.nanmax(values))
+    peak = float(values.max(where=np.isfinite(values), initial=0))
     whites = (2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
     white = next((white for white in whites if peak <= white), peak)
-    scaled = np.nan_to_num(values.astype(np.float32) * (255 / white), copy=False)
-    return Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
+    scaled = np.nan_to_num(np.multiply(values, 255 / white, dtype=np.float32), copy=False)
+    return Image.fromarray(scaled.clip(0, 255, out=scaled).round(out=scaled).astype(np.uint8))
 
 
 def _to_srgb(image: Image.Image, profile: object) -> Image.Image:

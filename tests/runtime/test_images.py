@@ -2,11 +2,13 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from rdet2.canvas import Preprocessing
 from rdet2.errors import ImageError, ImageTooLargeError, UnsupportedImageError
-from rdet2.images import EXIF_ORIENTATIONS, decode, decoded_pixels
+from rdet2.images import EXIF_ORIENTATIONS, FORMATS, decode, decoded_pixels, read_header
 from scenes import encoded, scene
 
 PICTURE = scene(1)[0]
@@ -17,13 +19,32 @@ def gap(image, expected):
     return np.abs(np.asarray(image, float) - np.asarray(expected, float)).mean()
 
 
+def with_history():
+    (text := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", "edit " * 10**6, zip=True)
+    return encoded(PICTURE, pnginfo=text)
+
+
+def with_red_and_blue_swapped():
+    """Pixels and profile both have them swapped, so a viewer shows the picture as it was."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    profile = profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    profile = profile.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    return encoded(Image.merge("RGB", PICTURE.split()[::-1]), icc_profile=profile)
+
+
+def with_holes():
+    values = GREY.astype(np.float32) / 255
+    values[0, :3] = np.nan, np.inf, -np.inf
+    return encoded(Image.fromarray(values), "TIFF")
+
+
 def tagged(image, orientation, kind, **options):
     exif = Image.Exif()
     exif[0x0112] = orientation
     return encoded(image, kind, exif=exif, **options)
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_orientation_is_applied_as_pillow_would(orientation, kind):
     file = tagged(PICTURE, orientation, kind)
@@ -31,6 +52,15 @@ def test_orientation_is_applied_as_pillow_would(orientation, kind):
     decoded = decode(file)
     assert decoded.size == expected.size == ((96, 128) if orientation > 4 else (128, 96))
     assert gap(decoded.image, expected) == 0
+    assert read_header(file) == (decoded.size, decoded.orientation)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_scanners_raw_tiff_is_turned_on_disk_as_in_memory(tmp_path, mode, orientation):
+    (path := tmp_path / "scan.tif").write_bytes(tagged(PICTURE.convert(mode), orientation, "TIFF"))
+    expected = PICTURE.convert(mode).transpose(EXIF_ORIENTATIONS[orientation].transpose).convert("RGB")
+    assert gap(decode(path).image, expected) == 0
 
 
 @pytest.mark.parametrize("orientation", EXIF_ORIENTATIONS)
@@ -59,6 +89,16 @@ def test_reduced_jpeg_decoding_keeps_the_geometry(orientation):
         "12-in-16-bit": (encoded(Image.fromarray(GREY.astype(np.uint16) * 16), "TIFF"), GREY[..., None]),
         "float": (encoded(Image.fromarray(GREY.astype(np.float32) / 255), "TIFF"), GREY[..., None]),
         "transparent": (encoded(Image.new("RGBA", PICTURE.size, (9, 9, 9, 0))), 255),
+        "float with holes": (with_holes(), GREY[..., None]),
+        "big-endian 16-bit": (encoded(Image.fromarray((GREY * np.uint16(257)).astype(">u2")), "TIFF"), GREY[..., None]),
+        "one bit": (encoded(Image.fromarray(GREY > 120), "TIFF", compression="group4"), 255 * (GREY[..., None] > 120)),
+        "lab": (encoded(PICTURE.convert("LAB"), "TIFF"), PICTURE),
+        "half transparent grey": (encoded(Image.new("LA", PICTURE.size, (0, 128))), 127),
+        "transparent palette": (encoded(Image.new("P", PICTURE.size), "GIF", transparency=0), 255),
+        "animation": (encoded(PICTURE, save_all=True, append_images=[ImageOps.invert(PICTURE)]), PICTURE),
+        "profile": (with_red_and_blue_swapped(), PICTURE),
+        "edit history": (with_history(), PICTURE),
+        "broken exif": (encoded(PICTURE, exif=b"Exif\0\0not exif"), PICTURE),
         "broken profile": (encoded(PICTURE, icc_profile=b"not a profile"), PICTURE),
     }.values(),
     ids=lambda _: "",
@@ -98,6 +138,32 @@ def test_every_kind_of_source_gives_the_same_pixels(tmp_path):
 def test_bad_images_name_their_cause(source, error, cause):
     with pytest.raises(error, match=cause):
         decode(source)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in FORMATS if kind != "HEIF"])  # which we cannot write
+@pytest.mark.filterwarnings("ignore")
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(st.dictionaries(st.integers(0, 300), st.integers(0, 255), max_size=4), st.none() | st.integers(0, 1000))
+def test_a_damaged_file_decodes_or_is_refused_and_the_check_agrees(kind, changes, length):
+    file = bytearray(tagged(PICTURE.resize((24, 16)), 6, kind))
+    for position, byte in changes.items():
+        file[position % len(file)] = byte
+
+    def size_by(read):
+        try:
+            return read(bytes(file[:length])).size
+        except ImageError:
+            return None
+
+    assert size_by(lambda each: decode(each, lambda _: (8, 8))) == size_by(lambda each: read_header(each, True))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "BMP", "GIF"])
+@pytest.mark.parametrize(("size", "resized"), [((1, 1), (640, 640)), ((20000, 200), (640, 6))])
+def test_extreme_shapes_decode(kind, size, resized):
+    canvas = Preprocessing(short_side=640, long_side=640).prepare(encoded(Image.new("L", size, 200), kind))
+    assert (canvas.original_size, canvas.size) == (size, resized)
+    assert gap(canvas.pixels[: resized[1], : resized[0]], 200) < 1
 
 
 @pytest.mark.parametrize("sides", [(640, 640), (800, 1333), (64, 100)])

@@ -5,7 +5,7 @@ import operator
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
@@ -24,6 +24,9 @@ SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
+USUAL_FOLDER = re.compile(
+    rf".*(image|img|photo)s?|({'|'.join(SPLIT_WORDS)})\d*", re.IGNORECASE
+)  # not masks or previews
 UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each name
 
 Place = tuple[str, ...]  # a folder's parts, which hash and compare far faster than a path
@@ -59,9 +62,12 @@ class Folder:
         """
         written = reference.parts[:-1]
 
-        def fit(image: Path) -> tuple[int, bool, int]:
-            shared_tail = _shared(map(plain, reversed(image.parts[:-1])), map(plain, reversed(written)))
-            return shared_tail, self._splits[image.parts[:-1]] == split, _shared(image.parts, near.parts)
+        def fit(image: Path) -> tuple[int, ...]:
+            place = image.parts[:-1]
+            shared_tail = _shared(map(plain, reversed(place)), map(plain, reversed(written)))
+            usual = sum(bool(USUAL_FOLDER.fullmatch(part)) for part in place)
+            is_mask_like = image.suffix.lower() == ".png"
+            return shared_tail, self._splits[place] == split, _shared(place, near.parts), usual, not is_mask_like
 
         candidates = self._namesakes(reference, split)
         if len(candidates) > 1:
@@ -110,9 +116,9 @@ def read_lines(path: Path) -> list[str]:
         raise Rdet2Error(f"{path} is not UTF-8 text: save it as UTF-8") from error
 
 
-def read_json(path: Path, **options: Any) -> Any:
+def read_json(path: Path, trim: Callable[[bytes], bytes] = bytes) -> Any:
     try:
-        return json.loads(path.read_bytes(), **options)
+        return json.loads(trim(path.read_bytes()))
     except (ValueError, RecursionError) as error:
         raise Rdet2Error(f"{path} is not valid JSON: {error}") from error
 

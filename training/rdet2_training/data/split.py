@@ -10,7 +10,7 @@ from functools import cached_property
 from multiprocessing.heap import BufferWrapper
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from typing import Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +60,9 @@ class Split(Sequence[LabelledImage]):
         path, size, id_, start, end = self._images[index].item()
         labels = self._labels[start:end].copy()
         return LabelledImage(Path(os.fsdecode(path)), tuple(size.tolist()), labels, None if id_ == NO_ID else id_)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Split, (self._images, self._labels)  # a plain pickle cannot hold `_shared`
 
     @cached_property
     def _shared(self) -> list[SharedArray]:

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
+from multiprocessing import Pool
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rdet2.backends.base import cores
 from rdet2.errors import ImageError
 from rdet2.images import Header, Size, read_header
 from rdet2_training.data.listing import Entry, Listing
@@ -35,16 +38,8 @@ class _Fitted(NamedTuple):
 
 def verify(entries: Sequence[Entry], listing: Listing, decode: bool) -> list[LabelledImage]:
     """The usable images and boxes; the rest is reported to `listing`. Without `decode`, only headers are read."""
-
-    def header(entry: Entry) -> Header | str:
-        try:
-            return read_header(entry.image, check_pixels=decode)
-        except ImageError as error:
-            return str(error)
-
-    with ThreadPoolExecutor() as pool:  # headers are parsed in Python, where threads only take turns
-        headers = pool.map(header, entries) if decode else map(header, entries)
-        images = [image for pair in zip(entries, headers, strict=True) if (image := _fit(*pair, listing))]
+    headers = _headers([str(entry.image) for entry in entries], decode)
+    images = [image for pair in zip(entries, headers, strict=True) if (image := _fit(*pair, listing))]
     if not images:
         return []
     labels, owners = _usable_labels(images, listing)
@@ -53,6 +48,22 @@ def verify(entries: Sequence[Entry], listing: Listing, decode: bool) -> list[Lab
         LabelledImage(entry.image, size, labels[starts[index] : starts[index + 1]], entry.id)
         for index, (entry, size, _) in enumerate(images)
     ]
+
+
+def _headers(paths: list[str], decode: bool) -> list[Header | str]:
+    if decode:
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(partial(_header, decode=True), paths))
+    with Pool(min(8, cores())) as processes:  # headers are parsed in Python, where threads would only take turns
+        return processes.map(_header, paths)
+
+
+def _header(path: str, decode: bool = False) -> Header | str:
+    """The image's header, or what is wrong with it."""
+    try:
+        return read_header(path, check_pixels=decode)
+    except ImageError as error:
+        return str(error)
 
 
 def _fit(entry: Entry, header: Header | str, listing: Listing) -> _Fitted | None:

@@ -1,5 +1,6 @@
 """COCO JSON."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,7 @@ def read(folder: Folder, only: Path | None) -> Listing | None:
     listing, found, has_train = Listing("coco"), False, False
     files = [only] if only else [file for file in folder.with_suffix(".json") if not file.name.startswith(OTHER_TASKS)]
     for file in sorted(files, key=lambda file: folder.split_of(file) != "train"):  # the training file's ids come first
-        # Nine numbers in ten belong to outlines, so converting only those that are used halves the time.
-        document, split = read_json(file, object_hook=_without_mask, parse_float=str), folder.split_of(file)
+        document, split = read_json(file, _without_outlines), folder.split_of(file)
         if not isinstance(document, dict) or len({"images", "annotations", "categories"} & document.keys()) < 2:
             continue
         found, has_train = True, has_train or split == "train"
@@ -30,10 +30,9 @@ def read(folder: Folder, only: Path | None) -> Listing | None:
     return listing if found else None
 
 
-def _without_mask(fields: dict[str, Any]) -> dict[str, Any]:
-    """Outlines are most of a file. Dropping each as it is parsed saves gigabytes."""
-    fields.pop("segmentation", None)
-    return fields
+def _without_outlines(text: bytes) -> bytes:
+    """Nine numbers in ten belong to polygons, which we do not use. Parsing them would take gigabytes."""
+    return re.sub(rb'"segmentation": ?\[\[[-0-9., ]*\]', b'"segmentation":[[]', text)
 
 
 def _read_document(document: dict[str, Any], file: Path, split: str, folder: Folder, listing: Listing) -> None:

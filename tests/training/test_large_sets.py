@@ -1,0 +1,53 @@
+import multiprocessing
+import pickle
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import scenes
+from labelled import contents
+from rdet2_training.data import dataset as reading
+from rdet2_training.data.split import Split
+from rdet2_training.data.verify import LABEL, LabelledImage
+
+IMAGES = [
+    LabelledImage(Path(f"é/{'x' * index}.jpg"), (index + 1, 9), np.full(count, index, LABEL), id_)
+    for index, (count, id_) in enumerate([(2, 0), (0, None), (30_000, 2**40), (1, 7)])
+]
+
+
+def described(images):
+    return [image._replace(labels=image.labels.tobytes()) for image in images]
+
+
+def test_a_split_is_the_sequence_that_it_was_made_of():
+    split = Split.of(IMAGES)
+    split[0].labels["class"] = 99  # a caller's own copy
+    assert described(split) == described(pickle.loads(pickle.dumps(split))) == described(IMAGES)
+    assert described([split[-1], split[np.int64(1)]]) == described([IMAGES[-1], IMAGES[1]])
+    assert described(split[::-2]) == described(IMAGES[::-2])
+    assert (split.boxes, split[1:2].boxes, len(split[9:])) == (30_003, 0, 0)
+
+
+def test_a_spawned_worker_is_sent_no_copy():
+    split, context = Split.of(IMAGES), multiprocessing.get_context("spawn")
+    assert len(ForkingPickler.dumps(split)) < len(pickle.dumps(split)) / 100
+    with context.Pool(1) as worker:
+        assert described(worker.apply(list, [split])) == described(IMAGES)
+
+
+@pytest.mark.parametrize(("decode_all", "damaged"), [(False, {"train0", "val0"}), (True, {"train0", "train1", "val0"})])
+def test_past_the_limit_only_headers_are_read_unless_asked(tmp_path, monkeypatch, decode_all, damaged):
+    monkeypatch.setattr(reading, "MOST_DECODED", 3)
+    scenes.write_voc(tmp_path, train=4, val=3)
+    cut = scenes.encoded(scenes.scene(0)[0], "JPEG")[:900]
+    doubled = scenes.encoded(scenes.scene(2)[0].resize((256, 192)), "JPEG")
+    for name, content in {"train0": b"", "train1": cut, "train2": doubled, "val0": cut}.items():
+        (tmp_path / f"JPEGImages/{name}.png").write_bytes(content)
+
+    dataset = reading.read_dataset(tmp_path, decode_all)
+    assert {file.stem for file, message in dataset.problems if "left out" in message} == damaged
+    assert [(name, [2 * value for value in box]) for name, box in scenes.scene(2)[1]] in contents(dataset)["train"]
+    assert any("only the headers" in note for note in dataset.notes) != decode_all
