@@ -95,10 +95,12 @@ def decode(source: ImageSource, resize: Callable[[Size], Size] = lambda size: si
         region = (0, 0, *image.size) if image is source else _reduce(image, orientation.size(target))
         region = orientation.box(region, image.size)
 
+        image.load()
         pixels = _opaque_8_bit(image)
         if orientation.transpose is not None:
             pixels = pixels.transpose(orientation.transpose)
-        pixels = pixels.resize(target, Image.Resampling.BILINEAR, region, reducing_gap=2)
+        if pixels is source or pixels.size != target or region != (0, 0, *target):  # never the caller's own
+            pixels = pixels.resize(target, Image.Resampling.BILINEAR, region, reducing_gap=3)
         return Decoded(_to_srgb(pixels, image.info.get("icc_profile")), size, orientation)
 
 

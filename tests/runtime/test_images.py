@@ -119,7 +119,10 @@ def test_the_header_alone_tells_what_decoding_will_unpack(kind, options, pixels)
 def test_every_kind_of_source_gives_the_same_pixels(tmp_path):
     (path := tmp_path / "really a png.jpg").write_bytes(encoded(PICTURE))
     for source in (path, str(path), path.read_bytes(), PICTURE, np.asarray(PICTURE)):
-        assert gap(decode(source).image, PICTURE) == 0
+        image = decode(source).image
+        assert gap(image, PICTURE) == 0
+        image.paste("black", (0, 0, 50, 50))  # which must leave the source as it was
+    assert gap(PICTURE, scene(1)[0]) == 0
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -90,6 +91,7 @@ SAVED_AS = {
     "coco, outlines": ("coco", each("annotations", lambda _: {"segmentation": [[1.5, -2, 3], [4, 5]], "x": '"]'})),
     "coco, nested outlines": ("coco", each("annotations", lambda _: {"segmentation": [[[1, 2], [3, 4]]]})),
     "coco, NaN areas": ("coco", each("annotations", lambda _: {"area": float("nan"), "iscrowd": "False"})),
+    "coco, N/A areas": ("coco", each("annotations", lambda _: {"area": "N/A"})),
     "coco, no sizes": ("coco", each("images", lambda _: {"width": None, "height": None})),
     "coco, images in one folder": (
         "coco",
@@ -195,6 +197,7 @@ def test_a_fault_is_reported_by_file(tmp_path, kind, change, file, cause, left):
 REFUSALS = {
     "cut JSON": ("coco", rewrite(COCO, lambda text: text[:-9]), COCO, "not valid JSON"),
     "no categories": ("coco", edit_json(lambda d: d.pop("categories")), COCO, "'categories' is missing"),
+    "no name": ("coco", each("categories", lambda _: {"name": None}), COCO, "not a class name"),
     "one id, two classes": ("coco", each("categories", lambda _: {"id": 7}), COCO, "the same id"),
     "one id, two images": ("coco", each("images", lambda _: {"id": 7}), COCO, "the same id"),
     "one name, two classes": ("yolo", rewrite("data.yaml", lambda _: "names: [a, a]"), "data.yaml", "name of its own"),
@@ -273,6 +276,15 @@ def test_upright_boxes_stay_although_the_stored_size_is_stated(tmp_path):
     (exif := Image.Exif())[0x0112] = 6
     Image.new("RGB", (96, 128)).save(tmp_path / "train/train0.png", exif=exif)
     assert contents(read_dataset(tmp_path))["train"][0][0][1] == [100, 10, 120, 30]
+
+
+def test_a_class_typed_on_two_systems_is_one_and_one_in_two_cases_is_pointed_out(tmp_path):
+    scenes.write_voc(tmp_path, train=2, val=1)
+    for file, name in zip(tmp_path.glob("Annotations/*"), ["caf\u00e9", "cafe\u0301", "Caf\u00e9"], strict=True):
+        file.write_text(re.sub("<name>[a-z]+", f"<name>{name}", file.read_text()), "utf-8")
+    dataset = read_dataset(tmp_path)
+    assert [category.name for category in dataset.classes] == ["Café", "café"]
+    assert "Café and café are two classes" in dataset.notes[0]
 
 
 def test_each_split_keeps_its_own_category_ids(tmp_path):

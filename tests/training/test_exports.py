@@ -125,6 +125,16 @@ def cvat_darknet(images="obj_{}_data"):
             yield f"{images.format(subset)}/{seed}.png", picture(seed)
 
 
+def darknet():
+    yield "obj.names", lines(NAMES)
+    yield "obj.data", "classes= 3\ntrain  = data/train.txt\nvalid  = data/test.txt  # held out\n"
+    yield "model.onnx.data", b"\xff"
+    yield "train.txt", lines(f"/content/darknet/data/obj/{seed}.png" for seed in SEEDS["train"])
+    yield "test.txt", lines(f"/content/darknet/data/obj/{seed}.png" for seed in SEEDS["val"])
+    for seed in ALL:
+        yield from ((f"obj/{seed}.png", picture(seed)), (f"obj/{seed}.txt", yolo(seed)))
+
+
 def cvat_ultralytics():
     yield (
         "data.yaml",
@@ -222,6 +232,7 @@ WITH_SPLITS = {
     **{f"Roboflow {kind}": (kind, roboflow(kind)) for kind in ("coco", "voc", "yolo", "createml")},
     "Roboflow coco, named after a class": ("coco", roboflow("coco, named after a class")),
     "Roboflow Darknet": ("yolo", roboflow("darknet")),
+    "Darknet": ("yolo", darknet()),
     "CVAT COCO": ("coco", cvat_coco()),
     "CVAT VOC": ("voc", cvat_voc()),
     "CVAT YOLO 1.1": ("yolo", cvat_darknet()),

@@ -92,7 +92,7 @@ def read_dataset(path: Path, decode_all: bool = False) -> Dataset:
         cause = "".join(f"; {file}: {message}" for file, message in listing.problems[:1])
         raise Rdet2Error(f"{path} looks like {listing.format.upper()} data, but has no usable labelled image{cause}")
 
-    notes += _repeats(splits)
+    notes += [*_repeats(splits), *_near_namesakes(listing)]
     if "val" not in splits and len(train := splits.get("train", [])) > 1:
         splits["train"], splits["val"] = _hold_out(train)
         notes.append(f"no val split: {len(splits['val'])} of the {len(train)} train images are held out as one")
@@ -140,6 +140,13 @@ def _repeats(splits: dict[str, list[LabelledImage]]) -> Iterator[str]:
             yield f"{repeated} {name} images are listed more than once"
         if name != "train" and (shared := len(files[name] & files.get("train", set()))):
             yield f"{shared} {name} images are also train images, so the {name} scores flatter the model"
+
+
+def _near_namesakes(listing: Listing) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for name in listing.ids:
+        if (other := first.setdefault(name.casefold(), name)) != name:
+            yield f"{other} and {name} are two classes; if they are one, spell them alike"
 
 
 def _hold_out(images: Sequence[LabelledImage]) -> tuple[list[LabelledImage], list[LabelledImage]]:

@@ -28,7 +28,7 @@ class Entry(NamedTuple):
     image: Path
     source: Path  # the file that holds its labels
     labels: list[Label]
-    size: tuple[float, float] | None = None  # of the image, as its labels state it
+    size: tuple[float, float] = (0, 0)  # of the image, if its labels state it
     relative: bool = False  # boxes are fractions of the image
     id: int | None = None
 

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from itertools import chain
-from multiprocessing import Pool
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,8 +53,8 @@ def _headers(paths: list[str], decode: bool) -> list[Header | str]:
     if decode:
         with ThreadPoolExecutor() as threads:
             return list(threads.map(partial(_header, decode=True), paths))
-    with Pool(min(8, cores())) as processes:  # headers are parsed in Python, where threads would only take turns
-        return processes.map(_header, paths)
+    with ProcessPoolExecutor(min(8, cores())) as processes:  # headers are parsed in Python: threads would take turns
+        return list(processes.map(_header, paths, chunksize=500))
 
 
 def _header(path: str, decode: bool = False) -> Header | str:
@@ -75,7 +74,7 @@ def _fit(entry: Entry, header: Header | str, listing: Listing) -> _Fitted | None
     if entry.relative:
         return _Fitted(entry, size, size)
     stated = entry.size
-    if stated is None or stated == size or not (stated[0] > 0 and stated[1] > 0):
+    if stated == size or not (stated[0] > 0 and stated[1] > 0):
         return _Fitted(entry, size, (1, 1))
 
     sizes = f"{entry.image.name} is {size[0]}×{size[1]}, but was labelled at {stated[0]:g}×{stated[1]:g}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from rdet2.errors import Rdet2Error
 from rdet2_training.data.folder import Folder, any_path, read_json
-from rdet2_training.data.formats.fields import MALFORMED, NOT_FOUND, expecting, is_set
+from rdet2_training.data.formats.fields import MALFORMED, NOT_FOUND, class_name, expecting, is_set, number_or_zero
 from rdet2_training.data.listing import Entry, Label, Listing, rotated
 
 OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")  # beside COCO's instances_*
@@ -55,7 +55,7 @@ def _read_document(document: dict[str, Any], file: Path, split: str, folder: Fol
         id_ = _key(image["id"])
         own = labels.pop(id_, [])
         if path := folder.find_image(any_path(image["file_name"]), file, split):
-            size = float(image.get("width") or 0), float(image.get("height") or 0)
+            size = number_or_zero(image.get("width")), number_or_zero(image.get("height"))
             listing.add(split, Entry(path, file, own, size, id=id_ if isinstance(id_, int) else None))
         else:
             listing.leave_out(file, f"image {image['file_name']} {NOT_FOUND}", len(own))
@@ -67,8 +67,8 @@ def _label(annotation: dict[str, Any], names: dict[int | str, str]) -> Label:
     x, y, width, height = map(float, annotation["bbox"])
     box: tuple[float, ...] = x, y, x + width, y + height
     if isinstance(attributes := annotation.get("attributes"), dict):  # CVAT's
-        box = rotated(box, float(attributes.get("rotation") or 0))
-    crowd, area = is_set(annotation.get("iscrowd")), float(annotation.get("area") or 0)
+        box = rotated(box, number_or_zero(attributes.get("rotation")))
+    crowd, area = is_set(annotation.get("iscrowd")), number_or_zero(annotation.get("area"))
     return Label(names[_key(annotation["category_id"])], box, crowd, False, area)
 
 
@@ -78,9 +78,9 @@ def _read_categories(
     """This file's names by id."""
     names: dict[int | str, str] = {}
     for category in categories:
-        id_, name = int(_key(category["id"])), str(category["name"]).strip()
+        id_, name = int(_key(category["id"])), class_name(category["name"])
         is_parent = id_ == 0 and any(
-            other is not category and str(other.get("supercategory")).strip() == name for other in categories
+            other is not category and other.get("supercategory") == category["name"] for other in categories
         )
         if is_parent and all(_key(each.get("category_id")) != 0 for each in annotations):
             continue  # Roboflow's heading for all the classes

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rdet2_training.data.folder import Folder, any_path, read_json
-from rdet2_training.data.formats.fields import NOT_FOUND, expecting, is_list_of
+from rdet2_training.data.formats.fields import NOT_FOUND, class_name, expecting, is_list_of
 from rdet2_training.data.listing import Entry, Label, Listing, centred
 
 
@@ -18,7 +18,7 @@ def read(folder: Folder, only: Path | None) -> Listing | None:
                 labels = []
                 for each in image["annotations"]:
                     box = centred(*(float(each["coordinates"][key]) for key in ("x", "y", "width", "height")))
-                    labels.append(Label(str(each["label"]).strip(), box))
+                    labels.append(Label(class_name(each["label"]), box))
                 if path := folder.find_image(any_path(image["image"]), file, split):
                     listing.add(split, Entry(path, file, labels))
                 else:

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from rdet2.errors import Rdet2Error
 from rdet2_training.data.folder import Folder, any_path, split_in
-from rdet2_training.data.formats.fields import MALFORMED, NOT_FOUND, expecting
+from rdet2_training.data.formats.fields import MALFORMED, NOT_FOUND, class_name, expecting
 from rdet2_training.data.formats.voc import documents
 from rdet2_training.data.listing import Box, Entry, Label, Listing, around, rotated
 
@@ -18,7 +18,7 @@ def read(folder: Folder, only: Path | None) -> Listing | None:
         if root.find("track") is not None:
             raise Rdet2Error(f"{file} is CVAT for video: export it as CVAT for images, which splits tracks by frame")
         for name in root.iterfind("meta/*/labels/label/name"):
-            listing.add_class((name.text or "").strip())
+            listing.add_class(class_name(name.text or ""))
         with expecting("CVAT for images XML", file):
             for image in root.iterfind("image"):
                 _read_image(image, file, folder, listing)
@@ -31,7 +31,7 @@ def _read_image(image: Element, file: Path, folder: Folder, listing: Listing) ->
     for shape in image:
         try:
             if shape.tag != "tag":  # a tag describes the whole image
-                labels.append(Label(shape.attrib["label"].strip(), _box(shape)))
+                labels.append(Label(class_name(shape.attrib["label"]), _box(shape)))
         except MALFORMED:
             listing.report(file, f"a {shape.tag} of {name} left out: not a whole box, polygon, ellipse or mask", lost=1)
     split = split_in([image.get("subset", "")]) or folder.split_of(file) or "train"

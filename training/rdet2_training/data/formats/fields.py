@@ -1,8 +1,10 @@
 """Values as tools and people write them."""
 
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rdet2.errors import Rdet2Error
 
@@ -17,6 +19,21 @@ def expecting(kind: str, file: Path) -> Iterator[None]:
     except MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise Rdet2Error(f"{file} is not {kind}: {cause}") from error
+
+
+def class_name(written: object) -> str:
+    """An accent is one character or two, by the system that it was typed on."""
+    if not isinstance(written, str | int | float):
+        raise TypeError(f"{written} is not a class name")
+    return unicodedata.normalize("NFC", str(written).strip())
+
+
+def number_or_zero(written: Any) -> float:
+    """For a field that can be done without, and may be null, empty or N/A."""
+    try:
+        return float(written)
+    except MALFORMED:
+        return 0
 
 
 def is_set(flag: object) -> bool:

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from rdet2.images import SUFFIXES
 from rdet2_training.data.folder import Folder, any_path, read_json
-from rdet2_training.data.formats.fields import MALFORMED, NOT_FOUND, expecting, is_list_of
+from rdet2_training.data.formats.fields import MALFORMED, NOT_FOUND, class_name, expecting, is_list_of
 from rdet2_training.data.listing import Entry, Label, Listing, around, rotated
 
 
@@ -64,4 +64,4 @@ def _label(region: dict[str, Any]) -> Label:
         x, y, width, height = region["x"] * aspect, region["y"], region["width"] * aspect, region["height"]
         x1, y1, x2, y2 = rotated((x, y, x + width, y + height), region.get("rotation") or 0, (x, y))
         box = x1 / aspect, y1, x2 / aspect, y2
-    return Label(name.strip(), tuple(value / 100 for value in box))
+    return Label(class_name(name), tuple(value / 100 for value in box))

@@ -6,7 +6,7 @@ from xml.etree import ElementTree  # never fetches external entities; expat refu
 from xml.etree.ElementTree import Element
 
 from rdet2_training.data.folder import SPLIT_WORDS, Folder, any_path, plain, read_lines
-from rdet2_training.data.formats.fields import NOT_FOUND, is_set
+from rdet2_training.data.formats.fields import NOT_FOUND, class_name, is_set, number_or_zero
 from rdet2_training.data.listing import Entry, Label, Listing, rotated
 
 
@@ -76,7 +76,7 @@ def _labels(annotation: Element, file: Path, listing: Listing) -> list[Label]:
             box = rotated(box, float(element.findtext("attributes/attribute[name='rotation']/value") or 0))  # CVAT's
         except ValueError:
             box = ()
-        name = element.findtext("name", "").strip()
+        name = class_name(element.findtext("name", ""))
         if box and name:
             labels.append(Label(name, box, difficult=is_set(element.findtext("difficult"))))
         else:
@@ -84,8 +84,5 @@ def _labels(annotation: Element, file: Path, listing: Listing) -> list[Label]:
     return labels
 
 
-def _size(annotation: Element) -> tuple[float, float] | None:
-    try:
-        return float(annotation.findtext("size/width", "")), float(annotation.findtext("size/height", ""))
-    except ValueError:
-        return None
+def _size(annotation: Element) -> tuple[float, float]:
+    return number_or_zero(annotation.findtext("size/width")), number_or_zero(annotation.findtext("size/height"))

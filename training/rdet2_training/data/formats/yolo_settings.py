@@ -10,7 +10,7 @@ from rdet2.errors import Rdet2Error
 from rdet2.files import walk
 from rdet2.images import SUFFIXES
 from rdet2_training.data.folder import SPLIT_WORDS, Folder, any_path, read_json, read_lines
-from rdet2_training.data.formats.fields import expecting
+from rdet2_training.data.formats.fields import class_name, expecting
 from rdet2_training.data.listing import Listing
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -47,7 +47,7 @@ def from_name_files(folder: Folder) -> Settings | None:
         if file.parent not in names:
             names[file.parent] = _names(_noted_names(file) or list(filter(None, read_lines(file))), file)
     for file in folder.with_suffix(".data"):
-        if file.parent in names:
+        if file.with_suffix(".names") in files:
             pairs = (line.partition("#")[0].partition("=") for line in read_lines(file))
             return Settings(file, {key.strip(): value.strip() for key, _, value in pairs}, names)
     return Settings(files[0], {}, names)
@@ -106,8 +106,8 @@ def _noted_names(file: Path) -> dict[Any, Any]:
 def _names(written: Any, file: Path) -> Names:
     try:
         numbered = written.items() if isinstance(written, dict) else enumerate(written)
-        names = {int(id_): name.strip() for id_, name in numbered}
-    except (ValueError, TypeError, AttributeError) as error:
+        names = {int(id_): class_name(name) for id_, name in numbered}
+    except (ValueError, TypeError) as error:
         raise Rdet2Error(f"{file}: the class names must be a list, or map class numbers to names") from error
     if isinstance(written, str) or len(set(names.values())) < len(names):
         raise Rdet2Error(f"{file}: the class names must be a list in which every class has a name of its own")
