@@ -1,5 +1,6 @@
 """Runs the app on uvicorn."""
 
+import gc
 import logging
 import signal
 import socket
@@ -54,6 +55,7 @@ def serve(settings: Settings) -> None:
     logging.captureWarnings(True)
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda number, _: server.hangups.put(number))
+    gc.freeze()  # every request waits while the collector runs, so spare it the libraries
     threading.Thread(target=server.keep_models_loaded, name="loader", daemon=True).start()
     try:
         server.run([server.listener])
