@@ -24,6 +24,12 @@ def corner(size=(96, 64)):
     return image
 
 
+def silence(stream, seconds):
+    frame = av.AudioFrame.from_ndarray(np.zeros((2, 8000 * seconds), np.float32), "fltp", "stereo")
+    frame.sample_rate = 8000
+    return [*stream.encode(frame), *stream.encode()]
+
+
 def gap(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
 
@@ -72,14 +78,23 @@ def test_a_written_video_keeps_uneven_times_odd_sizes_and_colours(tmp_path):
     np.testing.assert_allclose(written[-1][1][[8, 56], [8, 80]], [(220, 40, 40), (30, 160, 60)], atol=4)
 
 
-def test_a_video_cut_short_gives_its_frames_and_then_says_so(tmp_path):
-    noise = (Image.effect_noise((96, 64), 60).convert("RGB") for _ in range(30))
-    path = clips.write(tmp_path / "a.mp4", noise, container_options={"movflags": "faststart"})
+@pytest.mark.parametrize(("name", "options"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {})])
+def test_a_video_cut_short_gives_its_frames_and_then_says_so(name, options, tmp_path):
+    noise = (Image.effect_noise((96, 64), 60).convert("RGB") for _ in range(90))
+    path = clips.write(tmp_path / name, noise, container_options=options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     frames = []
     with pytest.raises(ImageError, match="cut short"):
         frames.extend(read_frames(path))
-    assert 5 < len(frames) < 30
+    assert 20 < len(frames) < 60
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_sound_that_outlasts_the_picture_is_no_damage(name, tmp_path):
+    with av.open(str(tmp_path / name), "w") as container:
+        video, sound = container.add_stream("libx264", 25, width=96, height=64), container.add_stream("aac", 8000)
+        container.mux([*video.encode(av.VideoFrame.from_image(corner())), *video.encode(), *silence(sound, 4)])
+    assert len(list(read_frames(tmp_path / name))) == 1
 
 
 def test_what_is_no_video_is_refused(tmp_path):
@@ -87,10 +102,7 @@ def test_what_is_no_video_is_refused(tmp_path):
     (tmp_path / "playlist.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
     (tmp_path / "empty.mp4").touch()
     with av.open(str(tmp_path / "sound.mp4"), "w") as container:
-        stream, silence = container.add_stream("aac", 8000), np.zeros((2, 1024), np.float32)
-        frame = av.AudioFrame.from_ndarray(silence, "fltp", "stereo")
-        frame.sample_rate = 8000
-        container.mux([*stream.encode(frame), *stream.encode()])
+        container.mux(silence(container.add_stream("aac", 8000), 1))
     causes = {"playlist": "not a video", "empty": "not a video", "sound": "no video", "missing": "No such file"}
     for name, cause in causes.items():
         with pytest.raises(ImageError, match=cause):

@@ -18,6 +18,7 @@ from rdet2.images import EXIF_ORIENTATIONS, Orientation
 # Playlists are left out: they make FFmpeg open other files and addresses.
 CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,h264,hevc"
 RATE = 25  # frames a second, where a file does not say
+SLACK = 1  # seconds by which a whole file may fall short of the length that it states
 
 
 class Frame(NamedTuple):
@@ -74,9 +75,14 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[av.VideoStream]:
 
 def _decoded(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     """Goes on past damage, as a player does."""
-    assert isinstance(stream.container, av.container.InputContainer)
-    shown, damaged = 0, False
-    for packet in stream.container.demux(stream):
+    container = stream.container
+    assert isinstance(container, av.container.InputContainer)
+    shown, damaged, reached = 0, False, 0.0
+    for packet in container.demux():  # of all streams, since the sound may outlast the picture
+        end = (packet.pts or packet.dts or 0) + (packet.duration or 0)
+        reached = max(reached, end * float(_fraction(packet.time_base, 0)))
+        if packet.stream.index != stream.index:
+            continue
         try:
             frames = stream.decode(packet)
         except av.InvalidDataError:
@@ -84,7 +90,8 @@ def _decoded(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
         damaged |= packet.is_corrupt or any(frame.is_corrupt for frame in frames)
         shown += len(frames)
         yield from frames
-    if damaged or not shown:
+    stated = (container.duration or 0) / av.time_base if container.duration_estimation_method == "stream" else 0
+    if damaged or not shown or reached < stated - SLACK:
         raise ImageError(f"the video is damaged or cut short; {shown} frames could be read")
 
 
