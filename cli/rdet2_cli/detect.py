@@ -1,5 +1,6 @@
 import json
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import permutations
@@ -36,7 +37,8 @@ def detect(
     backend: Backend = None,
 ) -> None:
     """Find objects in images and videos. A bad file is reported, and the rest go on."""
-    from rdet2 import Client, Detector, ImageError, Rdet2Error, sources
+    from rdet2 import Client, Detections, Detector, ImageError, Rdet2Error, sources
+    from rdet2.images import ImageSource
     from rdet2.progress import progress_bar
     from rdet2.results.annotated import write_annotated
     from rdet2.results.datasets import write_coco, write_yolo
@@ -66,12 +68,12 @@ def detect(
             )
         names = _class_names(classes, finder)
         kept = [category for category in finder.classes if names is None or category.name in names]
-        query = partial(finder.detect_many, threshold=threshold, classes=names, max_detections=max_detections)
+
+        def detect_many(images: Iterable[ImageSource]) -> Iterator[Detections | ImageError]:
+            return finder.detect_many(images, threshold, names, max_detections, tile=tile_size or tile, tta=tta)
 
         interruption = Interruption()
-        results = interruption.until(
-            detect_files(files, partial(query, tile=tile_size or tile, tta=tta), report, every)
-        )
+        results = interruption.until(detect_files(files, detect_many, report, every))
         if coco:
             results = stack.enter_context(closing(write_coco(results, coco, kept)))
         if yolo:
@@ -83,9 +85,8 @@ def detect(
 
         bar = stack.enter_context(progress_bar(status))
         total = count_pictures(files, every) if status.is_terminal else None
-        say = (
-            status.print if sys.stdout.isatty() and status.is_terminal else partial(print, flush=True)
-        )  # above the bar
+        shares_terminal = sys.stdout.isatty() and status.is_terminal  # then only the bar's console can print cleanly
+        say = status.print if shares_terminal else partial(print, flush=True)
         for result in bar.track(results, total, description=""):
             say(_json_line(result, finder.name) if as_json else _summary(result))
     raise Exit(interruption.status or int(bool(failed)))

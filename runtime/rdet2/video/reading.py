@@ -81,7 +81,7 @@ def _decoded(stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     for packet in container.demux():  # of all streams, since the sound may outlast the picture
         end = (packet.pts or packet.dts or 0) + (packet.duration or 0)
         reached = max(reached, end * float(_fraction(packet.time_base, 0)))
-        if packet.stream.index != stream.index:
+        if packet.stream is not stream:
             continue
         try:
             frames = stream.decode(packet)
