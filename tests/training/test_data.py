@@ -308,6 +308,17 @@ def test_rounding_past_the_edge_and_a_missing_label_file_are_no_faults(tmp_path)
     (tmp_path / "train/labels/train1.txt").unlink()
     dataset = read_dataset(tmp_path / "data.yaml")
     assert (contents(dataset)["train"], dataset.problems) == ([[], [("disc", [0, 0, 128, 96])]], [])
+    assert "train1.png" in dataset.notes[0]
+
+
+@pytest.mark.parametrize("kind", ["voc", "yolo"])
+def test_names_that_differ_only_in_case_keep_their_own_labels(tmp_path, kind):
+    WRITERS[kind](tmp_path, train=3, val=2)
+    if (tmp_path.parent / tmp_path.name.upper()).exists():
+        pytest.skip("this file system ignores case")
+    for file in list(tmp_path.rglob("train1.*")):
+        file.rename(file.with_stem("TRAIN0"))
+    assert contents(read_dataset(tmp_path)) == CLEAN
 
 
 def test_labels_made_before_exif_rotation_follow_the_image(tmp_path):

@@ -92,6 +92,8 @@ def read_dataset(path: Path, decode_all: bool = False) -> Dataset:
         cause = "".join(f"; {file}: {message}" for file, message in listing.problems[:1])
         raise Rdet2Error(f"{path} looks like {listing.format.upper()} data, but has no usable labelled image{cause}")
 
+    if background := [entry.image for entry in listing.entries if entry.source is entry.image]:
+        notes.append(f"{len(background)} images have no label file, and count as background: {background[0]} is one")
     notes += [*_repeats(splits), *_near_namesakes(listing)]
     if "val" not in splits and len(train := splits.get("train", [])) > 1:
         splits["train"], splits["val"] = _hold_out(train)

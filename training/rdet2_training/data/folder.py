@@ -66,8 +66,8 @@ class Folder:
             place = image.parts[:-1]
             shared_tail = _shared(map(plain, reversed(place)), map(plain, reversed(written)))
             usual = sum(bool(USUAL_FOLDER.fullmatch(part)) for part in place)
-            is_mask_like = image.suffix.lower() == ".png"
-            return shared_tail, self._splits[place] == split, _shared(place, near.parts), usual, not is_mask_like
+            by_name = image.stem == reference.stem, image.suffix.lower() != ".png"  # masks are PNG
+            return shared_tail, self._splits[place] == split, _shared(place, near.parts), usual, *by_name
 
         candidates = self._namesakes(reference, split)
         if len(candidates) > 1:

@@ -26,7 +26,7 @@ class Label(NamedTuple):
 
 class Entry(NamedTuple):
     image: Path
-    source: Path  # the file that holds its labels
+    source: Path  # the file that holds its labels, or the image itself if none does
     labels: list[Label]
     size: tuple[float, float] = (0, 0)  # of the image, if its labels state it
     relative: bool = False  # boxes are fractions of the image

@@ -51,7 +51,7 @@ def _label_files(images: list[Path], texts: list[Path], folder: Folder) -> dict[
             [*parts[:at], "labels", *parts[at + 1 :]] for at, part in enumerate(parts) if plain(part) == "images"
         ]
         for guess in (Path(*each) for each in (*mirrors[-1:], parts)):
-            if (file := known.get(plain(str(guess)), guess)).is_file():
+            if file := guess if guess.is_file() else known.get(plain(str(guess))):
                 files[image] = file
                 break
     if files:  # then a namesake elsewhere is a caption or a model's output
