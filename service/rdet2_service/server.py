@@ -52,6 +52,7 @@ def serve(settings: Settings) -> None:
     server = Server(settings)
     logging.getLogger().addHandler(server.log)
     logging.getLogger("rdet2_service").setLevel(logging.INFO)
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes uploads; the client is told anyway
     logging.captureWarnings(True)
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda number, _: server.hangups.put(number))

@@ -186,10 +186,12 @@ def test_the_reply_can_be_the_annotated_image(server, bundle):
 
 
 def test_each_request_is_logged_under_its_id_and_its_upload_is_not(server):
+    http.post(f"{server.url}/detect", content=b"junk", headers={"content-type": "multipart/form-data; boundary=x"})
     fresh = http.post(f"{server.url}/detect", files={"file": ("private.png", b"private")}).headers["x-request-id"]
     (line,) = eventually(lambda: logged(server, request_id=fresh))
     assert (line["route"], line["status"], line["error"]) == ("/detect", 415, "unsupported_image")
     assert "private" not in server.log.read_text()
+    assert "boundary" not in server.log.read_text()  # the form parser's complaints quote what it read
     kept, replaced = (http.get(server.url, headers={"x-request-id": given}).headers for given in ("job-7", '"}'))
     assert (kept["x-request-id"], len(replaced["x-request-id"])) == ("job-7", len(fresh))
 
