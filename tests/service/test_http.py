@@ -185,6 +185,12 @@ def test_the_reply_can_be_the_annotated_image(server, bundle):
     assert http.post(f"{server.url}/detect/batch?format=png", files={"file": PNG}).status_code == 422
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM"])
+def test_any_upload_can_be_annotated(server, kind):
+    reply = http.post(f"{server.url}/detect?format=png", content=encoded(PICTURE, kind))
+    assert Image.open(io.BytesIO(reply.content)).size == PICTURE.size
+
+
 def test_each_request_is_logged_under_its_id_and_its_upload_is_not(server):
     http.post(f"{server.url}/detect", content=b"junk", headers={"content-type": "multipart/form-data; boundary=x"})
     fresh = http.post(f"{server.url}/detect", files={"file": ("private.png", b"private")}).headers["x-request-id"]
