@@ -19,8 +19,11 @@ from rdet2_training.data.verify import LabelledImage
 BATCH, RATE = 2, 0.005
 
 
-def from_imagenet(architecture: str, classes: int, frozen_layers: int, **options: object) -> torch.nn.Module:
-    """On the ImageNet weights that rdet2 starts from, with the backbone's norms frozen as torchvision has them."""
+def from_imagenet(architecture: str, classes: int, frozen_layers: int | None, **options: object) -> torch.nn.Module:
+    """On the ImageNet weights that rdet2 starts from, with the backbone's norms frozen as torchvision has them.
+
+    `frozen_layers` None freezes the whole backbone.
+    """
     model = torchvision.models.get_model(architecture, weights_backbone=None, num_classes=classes + 1, **options)
     # timm's backbones hold the same tensors in the same order, then a classifier.
     name = "mobilenetv3_large_100.ra_in1k" if "mobilenet" in architecture else "resnet50.a1_in1k"

@@ -14,9 +14,7 @@ def export(
     format_: Annotated[
         Literal["onnx", "tensorrt"], Option("--format", help="tensorrt also builds the engine.")
     ] = "onnx",
-    precision: Annotated[
-        Literal["fp32", "fp16", "int8"], Option(help="Of the GPU graph; the CPU graph is always fp32.")
-    ] = "fp32",
+    precision: Annotated[Literal["fp32", "fp16", "int8"], Option(help="With fp16, the CPU graph stays fp32.")] = "fp32",
     calibrate: Annotated[str | None, Option(metavar="IMAGES", help="Typical images, for int8.")] = None,
     check_images: Annotated[
         str | None, Option(metavar="IMAGES", help="Real images for the parity gate. [default: a run's val images]")

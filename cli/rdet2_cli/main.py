@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rdet2_cli import check, detect, evaluate, export, importing, info, serve, train
+from rdet2_cli import bench, check, detect, evaluate, export, importing, info, serve, train
 
 app = typer.Typer(
     help="Train R(Det)² object detectors, export them and serve them.",
@@ -22,6 +22,7 @@ app.command("export")(export.export)
 app.command("import")(importing.import_)
 app.command("check")(check.check)
 app.command("info")(info.info)
+app.command("bench")(bench.bench)
 
 
 def main() -> None:

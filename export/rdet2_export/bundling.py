@@ -36,16 +36,15 @@ def export_bundle(
 ) -> Manifest:
     """`out` appears whole, and only once every graph has passed the parity gate.
 
-    `precision` is the TensorRT graph's; CPUs gain nothing from fp16.
+    CPUs gain nothing from fp16, so their graph is then fp32.
     `foreign_weights` is another library's file of the same tensors, which the bundle then holds for its checkpoint.
     """
-    if atomic.is_occupied(out):
-        raise Rdet2Error(f"{out} is not empty: remove it, or choose another --out")
+    atomic.refuse_occupied(out)
     if build_engine:
         engines.library()  # fail before the slow part
     if precision == "int8":
         calibration_images, check_images = hold_out(calibration_images, check_images)
-    Checkpoint.read(source)
+    Checkpoint.read(source)  # so that a fault is reported under the name that the user knows
 
     with atomic.new_folder(out) as folder:
         for name in (CONFIG, WEIGHTS):  # work from a copy: a run that is still training may replace the original
@@ -58,13 +57,14 @@ def export_bundle(
         (folder / PROBE).write_bytes(probe)
         preprocessing = checkpoint.model.input
         generated, real = probe_batches(preprocessing), real_batches(preprocessing, check_images)
-        scales = calibrate(model, [prepare(preprocessing, path) for path in calibration_images])
+        calibration = [prepare(preprocessing, path) for path in calibration_images]
+        scales = calibrate(model, calibration, targets) if precision == "int8" else {}
 
         graphs = []
         for target in targets:
-            own: Precision = "fp32" if target == "cpu" else precision
+            own: Precision = "fp32" if (target, precision) == ("cpu", "fp16") else precision
             graphs.append(Graph(target=target, precision=own, file=f"{target}.{own}.onnx"))
-            graph = trace(model, target, own, scales if own == "int8" else {})
+            graph = trace(model, target, own, scales.get(target, {}))
             link_weights(graph, folder / WEIGHTS)
             (folder / graphs[-1].file).write_bytes(graph.SerializeToString())
 

@@ -39,10 +39,11 @@ class FusedHead(Head):
         self.leaves, self.class_outputs = head.class_leaves.count, head.class_leaves.out_features
 
         # The router's first layer joins the trunk's where both read the raw features.
-        self.entry = None
+        self.entry: nn.Linear | None = None
         if head.router is not None and len(head.trunk) and isinstance(first := head.trunk[0], nn.Linear):
             both = [first, cast(nn.Linear, head.router[0])]
-            self.entry = torch.cat([layer.weight for layer in both]), torch.cat([layer.bias for layer in both])
+            joined = {name: torch.cat([getattr(layer, name) for layer in both]) for name in ("weight", "bias")}
+            self.entry = _replaced(first, _parameters=joined)
             self.trunk_width, self.trunk, self.router = first.out_features, head.trunk[1:], head.router[1:]
 
         # All leaves that read the same features are one matrix product.
@@ -54,7 +55,7 @@ class FusedHead(Head):
         masks = None if self.masks is None else self.masks(features, valid)[:, 0]
         trunk_input = router_input = features
         if self.entry is not None:
-            both = F.linear(features, *self.entry)
+            both = self.entry(features)
             trunk_input, router_input = both[..., : self.trunk_width], both[..., self.trunk_width :]
         shared = self.trunk(trunk_input)
         if len(self.products) == 1:

@@ -26,7 +26,7 @@ class Lowered(nn.Module):
     def __init__(self, model: DetectionModel, target: Target, precision: Precision, scales: Scales) -> None:
         super().__init__()
         self.model, self.target, self.scales = model, target, scales
-        self.dtype = torch.float32 if precision == "fp32" else torch.float16
+        self.dtype = torch.float32 if precision == "fp32" or target == "cpu" else torch.float16
 
     def forward(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
         folded = fold(self.model, self.dtype)

@@ -1,29 +1,38 @@
-"""int8 for the TensorRT graph: symmetric quantise/dequantise pairs around the convolutions that can bear them."""
+"""int8: quantise/dequantise pairs around the layers that gain from them and can bear them."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rdet2.canvas import Canvas
 from rdet2.errors import Rdet2Error
+from rdet2.manifest import Target
 from rdet2_export.fold import fold
 from rdet2_training.models.base import DetectionModel
 
 LEVELS = 127
-MOST_IMAGES = 64
-MOST_NOISE = 0.04  # a layer whose output int8 would change by more than this share stays in fp16
-NARROWEST = 32  # channels; narrower and grouped convolutions gain nothing from int8 cores
+MOST_IMAGES = 32
+NOISE_IMAGES = 2
+MOST_NOISE = 0.04  # a layer whose output int8 would change by more than this share stays in floating point
+NARROWEST = 32  # channels; narrower and grouped layers gain nothing from int8
+LEAST_WORK = 0.002  # of the model's; a lighter layer would add noise and save nothing
+
+Layer = nn.Conv2d | nn.Linear
 
 
 class Steps(NamedTuple):
-    """What one int8 level is worth. TensorRT needs these as literals."""
+    """What one int8 level is worth. Runtimes need these as literals."""
 
     inputs: float
     weights: list[float]  # for each output channel
+    zero: int | None = None  # the level of 0 in unsigned inputs; None for signed ones, which TensorRT needs
+    gains: list[float] | None = None  # each input channel is multiplied by its gain, and its weights are divided
 
 
 Scales = dict[str, Steps]  # by the layer's name in the folded model
@@ -39,80 +48,94 @@ def hold_out(images: Sequence[Path], check_images: Sequence[Path]) -> tuple[list
 
 
 @torch.no_grad()
-def calibrate(model: DetectionModel, canvases: Sequence[Canvas]) -> Scales:
-    folded, peaks, noise = fold(model), dict[str, float](), dict[str, float]()
+def calibrate(model: DetectionModel, canvases: Sequence[Canvas], targets: Sequence[Target]) -> dict[Target, Scales]:
+    folded, ranges, work = fold(model), dict[str, tuple[Tensor, Tensor]](), Counter[str]()
 
-    def measure_peak(name: str, conv: nn.Conv2d, maps: Tensor, _: Tensor) -> None:
-        peaks[name] = max(peaks.get(name, 1e-3), float(maps.abs().max()))
+    def measure_range(name: str, layer: Layer, inputs: Tensor, outputs: Tensor) -> None:
+        channels = inputs.movedim(1, -1) if isinstance(layer, nn.Conv2d) else inputs
+        low, high = channels.flatten(0, -2).amin(0), channels.flatten(0, -2).amax(0)
+        lowest, highest = ranges.get(name, (low, high))
+        ranges[name] = torch.minimum(low, lowest), torch.maximum(high, highest)
+        work[name] += outputs.numel() * layer.weight[0].numel()
 
-    def measure_noise(name: str, conv: nn.Conv2d, maps: Tensor, exact: Tensor) -> None:
-        rounded = conv._conv_forward(
-            _rounded(maps, peaks[name] / LEVELS),
-            _rounded(conv.weight, _weight_steps(conv)[:, None, None, None]),
-            conv.bias,
-        )
-        noise[name] = max(noise.get(name, 0), float((rounded - exact).norm() / exact.norm().clamp(min=1e-6)))
+    _observe(folded, canvases, measure_range)
+    layers: dict[str, Any] = dict(folded.named_modules())
+    heavy = [name for name in ranges if work[name] >= LEAST_WORK * work.total()]
+    scales = {target: {name: _steps(layers[name], *ranges[name], target) for name in heavy} for target in targets}
 
-    _observe(folded, canvases, measure_peak)
-    _observe(folded, canvases[:4], measure_noise)
-    return {
-        name: Steps(peaks[name] / LEVELS, _weight_steps(conv).tolist())
-        for name, conv in folded.named_modules()
-        if name in noise and noise[name] <= MOST_NOISE
-    }
+    def drop_if_noisy(name: str, layer: Layer, inputs: Tensor, exact: Tensor) -> None:
+        for own in scales.values():
+            if name in own and (Quantised(layer, own[name])(inputs) - exact).norm() > MOST_NOISE * exact.norm():
+                del own[name]
+
+    _observe(folded, canvases[:NOISE_IMAGES], drop_if_noisy)
+    return scales
+
+
+def _steps(layer: Layer, low: Tensor, high: Tensor, target: Target) -> Steps:
+    """From each input channel's range. Steps stay large enough to be normal fp16 numbers."""
+    weights, peaks = layer.weight.abs().reshape(*layer.weight.shape[:2], -1).amax(2), torch.maximum(-low, high)
+    if target == "tensorrt":
+        return Steps(max(1e-4, float(peaks.max()) / LEVELS), (weights.amax(1) / LEVELS).clamp(min=1e-4).tolist())
+    # A few loud channels would leave the rest few levels, so inputs and weights share them (Xiao et al., 2023).
+    peaks, reach = (each.clamp(min=1e-9 + 1e-3 * float(each.max())) for each in (peaks, weights.amax(0)))
+    gains = (reach / peaks).sqrt()
+    lowest, highest = min(0, float((low * gains).min())), max(1e-9, float((high * gains).max()))
+    step = (highest - lowest) / 255
+    weight_steps = ((weights / gains).amax(1) / LEVELS).clamp(min=1e-9)
+    return Steps(step, weight_steps.tolist(), round(-lowest / step), gains.tolist())
 
 
 def quantise(folded: DetectionModel, scales: Scales) -> None:
-    """For tracing only: the new layers emit ONNX operators and compute nothing."""
     for name, steps in scales.items():
-        conv = folded.get_submodule(name)
-        assert isinstance(conv, nn.Conv2d)
-        folded.set_submodule(name, QuantisedConvolution(conv, steps))
+        layer = folded.get_submodule(name)
+        assert isinstance(layer, Layer)
+        folded.set_submodule(name, Quantised(layer, steps))
 
 
-class QuantisedConvolution(nn.Module):
-    def __init__(self, conv: nn.Conv2d, steps: Steps) -> None:
+class Quantised(nn.Module):
+    def __init__(self, layer: Layer, steps: Steps) -> None:
         super().__init__()
-        self.conv, self.steps = conv, steps
+        self.layer, self.steps = layer, steps
 
-    def forward(self, maps: Tensor) -> Tensor:
-        maps = _through_int8(maps, torch.tensor(self.steps.inputs, dtype=maps.dtype))
-        weight = _through_int8(self.conv.weight, torch.tensor(self.steps.weights, dtype=maps.dtype))
-        result: Tensor = self.conv._conv_forward(maps, weight, self.conv.bias)
-        return result
-
-
-def _through_int8(values: Tensor, step: Tensor) -> Tensor:
-    zero = torch.zeros(step.shape, dtype=torch.int8)  # TensorRT takes no other zero point
-    emit = partial(torch.onnx.ops.symbolic, attrs={"axis": 0}, shape=values.shape)
-    return emit(
-        "DequantizeLinear",
-        (emit("QuantizeLinear", (values, step, zero), dtype=torch.int8), step, zero),
-        dtype=values.dtype,
-    )
+    def forward(self, inputs: Tensor) -> Tensor:
+        layer, steps, literal = self.layer, self.steps, partial(torch.tensor, dtype=inputs.dtype)
+        weight = layer.weight if isinstance(layer, nn.Conv2d) else layer.weight[:, :, None, None]
+        if steps.gains:
+            gains = literal(steps.gains)[:, None, None]
+            inputs, weight = inputs * (gains if isinstance(layer, nn.Conv2d) else gains.flatten()), weight / gains
+        inputs = _through_int8(inputs, literal(steps.inputs), steps.zero)
+        weight = _through_int8(weight, literal(steps.weights), None)
+        if isinstance(layer, nn.Conv2d):
+            return layer._conv_forward(inputs, weight, layer.bias)
+        # As a 1×1 convolution: without VNNI, OpenVINO's int8 matrix product is no faster than its fp32 one.
+        outputs = F.conv2d(inputs.reshape(1, -1, 1, inputs.shape[-1]).permute(0, 3, 1, 2), weight, layer.bias)
+        return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
 
 
-def _weight_steps(conv: nn.Conv2d) -> Tensor:
-    """One for each output channel; large enough to be a normal fp16 number."""
-    return (conv.weight.abs().amax((1, 2, 3)) / LEVELS).clamp(min=1e-4)
-
-
-def _rounded(values: Tensor, step: Tensor | float) -> Tensor:
-    return (values / step).round().clamp(-LEVELS - 1, LEVELS) * step
+def _through_int8(values: Tensor, step: Tensor, zero_level: int | None) -> Tensor:
+    """ONNX's two operators while a graph is traced; otherwise what they compute."""
+    kind = torch.int8 if zero_level is None else torch.uint8
+    if torch.onnx.is_in_onnx_export():
+        zero = torch.tensor([zero_level or 0] * len(step) if step.ndim else zero_level or 0, dtype=kind)
+        emit = partial(torch.onnx.ops.symbolic, attrs={"axis": 0}, shape=values.shape)
+        levels = emit("QuantizeLinear", (values, step, zero), dtype=kind)
+        return emit("DequantizeLinear", (levels, step, zero), dtype=values.dtype)
+    step, shift = step.reshape(-1, *[1] * (values.ndim - 1)), zero_level or 0
+    return (values / step).round().clamp(torch.iinfo(kind).min - shift, torch.iinfo(kind).max - shift) * step
 
 
 def _observe(
-    model: DetectionModel, canvases: Sequence[Canvas], look: Callable[[str, nn.Conv2d, Tensor, Tensor], None]
+    model: DetectionModel, canvases: Sequence[Canvas], look: Callable[[str, Layer, Tensor, Tensor], None]
 ) -> None:
-    def hook(name: str, conv: nn.Conv2d, inputs: Any, output: Tensor) -> None:
-        look(name, conv, inputs[0], output)
+    def hook(name: str, layer: Layer, inputs: Any, outputs: Tensor) -> None:
+        look(name, layer, inputs[0], outputs)
 
+    layers: dict[str, Any] = dict(model.named_modules())
     handles = [
         layer.register_forward_hook(partial(hook, name))
-        for name, layer in model.named_modules()
-        if isinstance(layer, nn.Conv2d)
-        and layer.groups == 1
-        and min(layer.in_channels, layer.out_channels) >= NARROWEST
+        for name, layer in layers.items()
+        if type(layer) in (nn.Conv2d, nn.Linear) and min(layer.weight.shape[:2]) >= NARROWEST
     ]
     try:
         for canvas in canvases:

@@ -12,3 +12,9 @@ def keep_freed_memory(limit: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, limit)
         libc.mallopt(M_TRIM_THRESHOLD, limit)
+
+
+def release_freed_memory() -> None:
+    """For after a burst of allocation, such as a compile, that will not come again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rdet2.errors import Rdet2Error
+
 
 def write_file(path: Path, content: bytes) -> None:
     """Replace `path` in one step."""
@@ -34,6 +36,11 @@ def new_folder(path: Path) -> Iterator[Path]:
         draft.rename(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def refuse_occupied(out: Path) -> None:
+    if is_occupied(out):
+        raise Rdet2Error(f"{out} is not empty: remove it, or choose another --out")
 
 
 def is_occupied(path: Path) -> bool:

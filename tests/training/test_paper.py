@@ -2,6 +2,7 @@
 
 import httpx
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
@@ -17,12 +18,14 @@ from rdet2_export.bundling import export_bundle
 from rdet2_export.fold import fold
 from rdet2_training import presets
 from rdet2_training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from rdet2_training.config import BackboneConfig
 from rdet2_training.data.batches import Batches
 from rdet2_training.data.dataset import read_dataset
 from rdet2_training.draws import Draws
 from rdet2_training.loop.learner import Learner
 from rdet2_training.loop.schedule import learning_rate
 from rdet2_training.models import dynamic, regression
+from rdet2_training.models.backbone import create_backbone
 from rdet2_training.models.base import Targets
 from rdet2_training.models.boxes import BoxCoder
 from rdet2_training.models.build import build_model
@@ -139,6 +142,16 @@ def test_deformable_convolution_starts_as_the_plain_one_and_is_torchvisions(stri
     nn.init.normal_(conv.offsets.weight, std=0.4)  # several pixels, so that some taps leave the map
     expected = deform_conv2d(maps, conv.offsets(maps), conv.weight, conv.bias, stride, 1)
     torch.testing.assert_close(conv(maps), expected, atol=1e-4, rtol=0)
+
+
+def test_swin_equals_timms_at_the_size_it_was_trained_at():
+    name = "swin_tiny_patch4_window7_224"
+    theirs = timm.create_model(name, features_only=True, always_partition=True).eval()
+    ours, _ = create_backbone(BackboneConfig(name=name), pretrained=False)
+    ours.load_state_dict(theirs.state_dict())
+    images = torch.randn(1, 3, 224, 224)
+    with torch.no_grad():
+        torch.testing.assert_close(ours.eval()(images), theirs(images), atol=1e-4, rtol=0)
 
 
 def test_box_losses_follow_their_definitions():

@@ -22,6 +22,11 @@ class Options(NamedTuple):
     max_batch: int | None = None  # None: what is fastest on the device
     concurrent: bool = False  # tune for many images at once, not for one image's latency
 
+    @property
+    def in_streams(self) -> bool:
+        """On a CPU, parallel streams of one image beat batches."""
+        return self.concurrent and not self.max_batch
+
 
 @dataclass
 class Backend:

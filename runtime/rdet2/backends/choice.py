@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import distributions
 from importlib.util import find_spec
@@ -20,6 +21,11 @@ FASTEST_FIRST: tuple[tuple[BackendName, Device], ...] = (
 
 
 def choose(options: Options) -> Options:
+    return next(usable(options))
+
+
+def usable(options: Options) -> Iterator[Options]:
+    """Each way to meet `options` here, fastest first; at least one."""
     fitting = [
         (backend, device)
         for backend, device in FASTEST_FIRST
@@ -27,13 +33,15 @@ def choose(options: Options) -> Options:
     ]
     if not fitting:
         raise Rdet2Error(f"there is no back end {options.backend!r} for device {options.device!r}")
-    obstacles = []
+    obstacles, found = [], False
     for backend, device in fitting:
         if (obstacle := _obstacle(backend, device)) is None:
-            return options._replace(backend=backend, device=device)
-        if backend != "torch" or options.backend == "torch":  # advise the light install
+            found = True
+            yield options._replace(backend=backend, device=device)
+        elif backend != "torch" or options.backend == "torch":  # advise the light install
             obstacles.append(obstacle)
-    raise Rdet2Error(f"cannot run a model: {obstacles[-1]}")
+    if not found:
+        raise Rdet2Error(f"cannot run a model: {obstacles[-1]}")
 
 
 def _obstacle(backend: BackendName, device: Device) -> str | None:

@@ -57,7 +57,7 @@ def exact(fixed: FixedRunner, fallback: Runner) -> Runner:
         *fields, converged = (np.array(field[: len(canvases)]) for field in fixed(canvases))
         for row in np.flatnonzero(converged == 0).tolist():
             for field, redone in zip(fields, fallback([canvases[row]]), strict=False):
-                field[row] = redone[0]
+                field[row] = np.asarray(redone)[0]
         return Outputs(*fields)
 
     return run

@@ -12,12 +12,14 @@ from rdet2.backends.base import Backend, Options, Runner, cores
 from rdet2.bundle import Bundle
 from rdet2.canvas import Canvas, stack
 from rdet2.detections import Outputs
+from rdet2.errors import Rdet2Error
+from rdet2.layout import WEIGHTS
 from rdet2.manifest import INPUTS
 
 
 def load(bundle: Bundle, options: Options) -> Backend:
     graph = bundle.graph("cpu")
-    streams = cores() if options.concurrent and not options.max_batch else 1
+    streams = cores() if options.in_streams else 1
     session = open_session(bundle.folder / graph.file, "CPUExecutionProvider", threads=cores() // streams)
     return Backend("onnxruntime", "cpu", graph.precision, options.max_batch or 1, [partial(run, session)] * streams)
 
@@ -27,6 +29,8 @@ def open_session(graph: Path, provider: str | tuple[str, dict[str, Any]], thread
     settings.intra_op_num_threads = threads
     settings.log_severity_level = 3  # errors only
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding shares these cores
+    weights = graph.with_name(WEIGHTS).read_bytes()  # not mapped: the file may be overwritten while it is served
+    settings.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
     return ort.InferenceSession(graph, settings, providers=[provider], enable_fallback=False)
 
 
@@ -36,7 +40,13 @@ def run(session: ort.InferenceSession, canvases: Sequence[Canvas]) -> Outputs:
 
 def exact_on_cpu(bundle: Bundle) -> Runner:
     """For the rare image whose NMS a GPU graph did not finish. The session opens when it is first needed."""
-    backend = cache(lambda: load(bundle, Options()))
+
+    @cache
+    def backend() -> Backend:
+        if Bundle.open(bundle.folder).manifest != bundle.manifest:
+            raise Rdet2Error(f"{bundle.folder} has changed since it was loaded: load it again")
+        return load(bundle, Options())
+
     return lambda canvases: backend().run(canvases)
 
 

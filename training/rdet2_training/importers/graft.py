@@ -24,8 +24,7 @@ def import_model(
     classes: Sequence[str] | None = None,
     settings: Sequence[str] = (),
 ) -> Checkpoint:
-    if atomic.is_occupied(out):
-        raise Rdet2Error(f"{out} is not empty: remove it, or choose another --out")
+    atomic.refuse_occupied(out)
     imported = _read(source, architecture, classes)
     names = [category.name.casefold() for category in imported.classes]
     if repeated := next((name for name in names if names.count(name) > 1), None):

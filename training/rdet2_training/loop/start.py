@@ -54,7 +54,7 @@ def choose_recipe(
 
 def start(dataset: Dataset, out: Path, recipe: Recipe, init: str | None, resume: bool, console: Console) -> None:
     for name in ("train", "val"):
-        if not any(len(image.labels) for image in dataset.split(name)):
+        if not dataset.split(name).boxes:
             raise Rdet2Error(f"the {name} split has no labelled boxes; `rdet2 check` says what was found")
     if recipe.train.fit and (settings := fitted(recipe, dataset.split("train"))):
         console.print("Fitted to the data:", *settings, sep="\n  ")

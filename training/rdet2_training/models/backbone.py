@@ -6,12 +6,14 @@ from typing import Any
 import timm
 import torch
 from timm.models._efficientnet_blocks import SqueezeExcite
+from timm.models.swin_transformer import SwinTransformerBlock
 from torch import Tensor, nn
 from torchvision.models import mobilenet_v3_large
 
 from rdet2.errors import Rdet2Error
 from rdet2_training.config import BackboneConfig
 from rdet2_training.models.deformable import DeformableConvolution
+from rdet2_training.models.swin import AnySizeBlock
 
 logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier's weights, which no detector uses
 
@@ -74,6 +76,8 @@ def create_backbone(config: BackboneConfig, pretrained: bool) -> tuple[nn.Module
     for place, layer in list(backbone.named_modules()):
         if isinstance(layer, SqueezeExcite):
             backbone.set_submodule(place, ChannelsLastExcitation(layer))
+        elif isinstance(layer, SwinTransformerBlock):
+            backbone.set_submodule(place, AnySizeBlock(layer))
     if config.deformable:
         _deform(backbone, config.name)
     return backbone, [stages[index]["num_chs"] for index in indices]

@@ -1,0 +1,76 @@
+"""Seeded property tests: box geometry and NMS against torchvision, and the fold against the tree."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torchvision import ops
+
+import tiny
+from rdet2_export.fold import FusedHead
+from rdet2_export.lowerings import CpuOperators, FixedShapeOperators
+from rdet2_training.models import boxes
+from rdet2_training.models.roi_head import roi_head
+
+quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+# On a coarse grid, so that boxes often touch, nest and coincide.
+box = st.tuples(*[st.integers(0, 12)] * 2, *[st.integers(1, 12)] * 2)
+some_boxes = st.lists(box, min_size=1, max_size=24).map(
+    lambda rows: ops.box_convert(83.0 * torch.tensor(rows), "xywh", "xyxy")
+)
+
+
+@quick
+@given(some_boxes, some_boxes)
+def test_overlaps_are_torchvisions(a, b):
+    torch.testing.assert_close(boxes.iou(a[:, None], b), ops.box_iou(a, b))
+    torch.testing.assert_close(boxes.generalised_iou(a[:, None], b), ops.generalized_box_iou(a, b))
+
+
+@quick
+@given(some_boxes, some_boxes, st.sampled_from([(1, 1), (10, 5), (30, 15)]))
+def test_decoding_undoes_encoding(wanted, references, gains):
+    coder, references = boxes.BoxCoder(*gains), references[:, None]
+    decoded = coder.decode(coder.encode(wanted, references), references)
+    torch.testing.assert_close(decoded, wanted.expand_as(decoded), atol=2e-3, rtol=0)
+
+
+@quick
+@given(some_boxes, st.integers(1, 1500), st.integers(1, 1500))
+def test_clipped_boxes_are_torchvisions_and_empty_ones_score_nothing(found, width, height):
+    clipped, scores = boxes.clip(found[None] - 200, torch.ones(1, len(found)), torch.tensor([[width, height]]))
+    assert clipped[0].equal(ops.clip_boxes_to_image(found - 200, (height, width)))
+    assert scores[0].bool().equal(ops.box_area(clipped[0]) > 0)
+
+
+@pytest.mark.parametrize("make", [CpuOperators, lambda: FixedShapeOperators(torch.float16)], ids=["cpu", "gpu"])
+@quick
+@given(found=some_boxes, iou=st.sampled_from([0.013, 0.303, 0.503, 0.707]), data=st.data())
+def test_each_nms_keeps_what_torchvisions_does(make, found, iou, data):
+    groups, present = (
+        torch.tensor(data.draw(st.lists(each, min_size=len(found), max_size=len(found))))
+        for each in (st.integers(0, 2), st.booleans())
+    )
+    scores = torch.linspace(1, 0.1, len(found)) * present
+    kept = make().nms(found[None], scores[None], groups[None], 3, iou, len(found))[0]
+    expected = scores[present][ops.batched_nms(found[present], scores[present], groups[present], iou)]
+    assert kept[kept > 0].equal(expected)
+
+
+@quick
+@given(
+    variant=st.sampled_from(["plain", "B", "M", "T", "Lite"]),
+    trunk=st.sampled_from(["2fc", "4conv1fc", "4conv1fc-res", "double-head"]),
+    class_loss=st.sampled_from(["cross_entropy", "focal"]),
+    class_specific=st.booleans(),
+    leaves=st.integers(2, 5),
+    classes=st.integers(1, 4),
+    valid=st.lists(st.lists(st.booleans(), min_size=5, max_size=5), min_size=1, max_size=3).map(torch.tensor),
+)
+def test_any_head_folds_exactly(variant, trunk, class_loss, class_specific, leaves, classes, valid):
+    rois = {"trunk": trunk, "class_loss": class_loss, "class_specific_boxes": class_specific}
+    chosen = [f"model.rois.{key}={value}" for key, value in rois.items()]
+    recipe = tiny.recipe("two-stage", f"model.tree.variant={variant}", f"model.tree.leaves={leaves}", *chosen)
+    head = tiny.shake(roi_head(recipe.model, classes)).double()
+    features = torch.randn(*valid.shape, head.inputs, dtype=torch.float64)
+    torch.testing.assert_close(FusedHead(head)(features, valid), head(features, valid), atol=1e-11, rtol=0)

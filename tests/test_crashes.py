@@ -1,0 +1,93 @@
+"""A full disk or `kill -9`, at each moment that a checkpoint or a bundle is being written."""
+
+import errno
+import itertools
+import os
+import resource
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+
+import pytest
+from rich.console import Console
+
+import scenes
+import tiny
+from rdet2_cli.harness import RDET2
+from rdet2_training.checkpoint import load_checkpoint
+from rdet2_training.data.dataset import read_dataset
+from rdet2_training.loop.start import choose_recipe, start
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return scenes.write_yolo(tmp_path_factory.mktemp("yolo"), train=4, val=1)
+
+
+def train(data, out, epochs, resume):
+    recipe, _ = choose_recipe(out, None, None, [*tiny.TWO_STAGE, f"train.epochs={epochs}"], resume)
+    start(read_dataset(data), out, recipe, None, resume, Console(quiet=True))
+    return (out / "last" / "model.safetensors").read_bytes()
+
+
+def small_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+
+def test_a_run_that_dies_at_any_write_is_whole_and_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
+    train(data, first := tmp_path / "first", 1, resume=False)
+    expected, real = train(data, shutil.copytree(first, tmp_path / "whole"), 2, resume=True), os.fsync
+    for fatal in itertools.count():
+        folder, writes = shutil.copytree(first, tmp_path / str(fatal)), itertools.count()
+
+        def fsync(descriptor, writes=writes, fatal=fatal):
+            if next(writes) == fatal:
+                os.ftruncate(descriptor, 10)
+                raise OSError(errno.ENOSPC, "No space left on device")
+            real(descriptor)
+
+        with monkeypatch.context() as patch, suppress(OSError):
+            patch.setattr(os, "fsync", fsync)
+            train(data, folder, 2, resume=True)
+            break
+        assert all(load_checkpoint(folder / name)[0].training.epoch in (1, 2) for name in ("best", "last"))
+        assert train(data, folder, 2, resume=True) == expected
+    assert fatal >= 6
+
+
+def test_a_full_disk_gives_one_line_and_leaves_the_last_checkpoint(data, tmp_path):
+    before = train(data, tmp_path / "run", 1, resume=False)
+    for command in (
+        ["train", data, "--out", tmp_path / "run", "--resume", "--epochs", 2],
+        ["export", tmp_path / "run", "--out", tmp_path / "bundle"],
+    ):
+        result = tiny.rdet2(*command, check=False, preexec_fn=small_disk)
+        assert result.returncode == 1
+        assert "File too large" in result.stderr.splitlines()[-1]
+        assert "Traceback" not in result.stderr
+    assert (tmp_path / "run" / "last" / "model.safetensors").read_bytes() == before
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_a_killed_export_leaves_no_half_bundle(tmp_path):
+    source = tiny.checkpoint(tmp_path / "source")
+    with subprocess.Popen([*RDET2, "export", source, "--out", tmp_path / "bundle"]) as process:
+        while not list(tmp_path.glob(".*/probe.png")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    assert not (tmp_path / "bundle").exists()
+    assert load_checkpoint(source)
+
+
+def test_an_image_that_goes_bad_during_a_run_is_named_and_the_run_goes_on(tmp_path, capfd):
+    dataset = read_dataset(scenes.write_yolo(tmp_path / "data", train=4, val=2))
+    spoilt = [dataset.split(name)[0].path for name in ("train", "val")]
+    for path in spoilt:
+        path.write_bytes(path.read_bytes()[:500])
+    start(dataset, tmp_path / "run", tiny.recipe("two-stage", "train.epochs=2"), None, False, Console(quiet=True))
+    assert load_checkpoint(tmp_path / "run" / "last")[0].training.epoch == 2
+    warnings = capfd.readouterr().err
+    assert all(str(path) in warnings for path in spoilt)
