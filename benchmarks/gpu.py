@@ -23,12 +23,12 @@ import torchvision
 from accelerate import Accelerator
 from PIL import Image
 
-from harness import rate, serving
 from rdet2 import Detector, Rdet2Error, sources
 from rdet2.agreement import TOLERANCES
 from rdet2.backends.base import Options
 from rdet2.backends.choice import FASTEST_FIRST, choose
 from rdet2.schema import Category
+from rdet2_cli.harness import drive, serving
 from rdet2_cli.inputs import image_files
 from rdet2_export.parity import Reference
 from rdet2_export.probes import probe_batches, probe_image, real_batches
@@ -138,11 +138,11 @@ def measure_speed(recipe, device: str, scratch: Path, dry_run: bool) -> None:
         batch = canvases[: backend.max_batch]
         for runner in backend.runners:
             runner(batch)
-        engine = len(batch) * rate(backend.runners, [batch], count // len(batch))
+        engine = len(batch) * drive(backend.runners, [batch], count // len(batch)).rate
         with serving(scratch, "--device", device, "--backend", name) as server:
             clients = [server.client() for _ in range(2 if dry_run else 64)]
-            rate(clients, jpegs, count // 2)  # warms up every batch size
-            served = rate(clients, jpegs, count)
+            drive(clients, jpegs, count // 2)  # warms up every batch size
+            served = drive(clients, jpegs, count).rate
         print(
             f"speed     {name} {backend.precision}: {1000 * latency:.2f} ms at batch 1; {engine:.1f} images/s, "
             f"{engine / peer:.2f}× torchvision's {peer:.1f}; through HTTP {served:.1f}, {served / engine:.0%} of that"

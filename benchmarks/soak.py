@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from harness import Server, serving
+from rdet2_cli.harness import Server, serving
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "coffee.jpg"
 CLIENTS = 16

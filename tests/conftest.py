@@ -5,7 +5,7 @@ import pytest
 
 import scenes
 import tiny
-from harness import serving
+from rdet2_cli.harness import serving
 
 
 @pytest.fixture(scope="session", autouse=True)

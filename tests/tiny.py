@@ -5,8 +5,8 @@ import subprocess
 import numpy as np
 import torch
 
-from harness import RDET2
 from rdet2.schema import Category
+from rdet2_cli.harness import RDET2
 from rdet2_training import presets
 from rdet2_training.checkpoint import Checkpoint, save_checkpoint
 from rdet2_training.config import DetrConfig, RetinaNetConfig

@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import scenes
-from harness import serving
+from rdet2_cli.harness import serving
 
 ROOT = Path(__file__).parents[2]
 DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", "")

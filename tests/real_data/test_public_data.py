@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from accuracy import scores_over_http
-from harness import serving
+from rdet2 import Client
 from rdet2.images import SUFFIXES, decode
+from rdet2_cli.harness import serving
 from rdet2_training.data.dataset import read_dataset
+from rdet2_training.evaluation import evaluate
 
 pytestmark = pytest.mark.real_data
 
@@ -28,8 +29,10 @@ def test_each_set_loads_as_downloaded(data, name, kind, classes, images, problem
     [("aquarium", "aquarium_yolo", "test", 0.36, 0.68), ("coco", "coco_sample", "val", 0.437, 0.6)],
 )
 def test_the_built_in_models_keep_their_accuracy_through_http(data, model, name, split, ap, ap50):
+    dataset = read_dataset(data / name)
+    images = dataset.split(split)
     with serving(model) as server:
-        scores = scores_over_http(server, read_dataset(data / name), split)
+        scores = evaluate(images, dataset.classes, Client(server.url).detect_many([each.path for each in images], 0))
     assert scores.ap >= ap
     assert scores.ap50 >= ap50
 

@@ -14,9 +14,9 @@ from PIL import ExifTags, Image
 
 import scenes
 import tiny
-from harness import serving
 from rdet2 import Client, Detector, ImageError, Rdet2Error
 from rdet2.errors import ImageTooLargeError, UnsupportedImageError
+from rdet2_cli.harness import serving
 
 SCENE = scenes.scene(3)[0]
 MODELS = 200, {}, json.dumps({"models": [{"name": "m", "categories": []}]})

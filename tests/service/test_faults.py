@@ -15,8 +15,8 @@ import pytest
 from PIL import Image
 
 import soak
-from harness import RDET2, Server, serving
 from rdet2.sources import BUILTIN
+from rdet2_cli.harness import RDET2, Server, serving
 from scenes import encoded, scene
 from service.watching import eventually, http, logged, metric
 
@@ -204,12 +204,7 @@ def reload(server):
     eventually(lambda: metric(server, "rdet2_reloads_total") > before)
 
 
-IN_PLACE = pytest.param(
-    True, id="in place", marks=pytest.mark.xfail(reason="the back ends map their weights", strict=True)
-)
-
-
-@pytest.mark.parametrize("in_place", [pytest.param(False, id="anew"), IN_PLACE])
+@pytest.mark.parametrize("in_place", [False, True], ids=["anew", "in place"])
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
 def test_sighup_swaps_a_model_under_load_and_refuses_a_bad_one(tmp_path, backend, in_place):
     folder, stop = shutil.copytree(TINY, tmp_path / "mine"), threading.Event()

@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 import scenes
 from browsing import chromium, overflows, visiting
-from harness import serving
+from rdet2_cli.harness import serving
 
 KEY = "s3cret"
 MARKUP = "<img src=x onerror=alert(1)> it's"

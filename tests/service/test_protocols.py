@@ -11,7 +11,7 @@ import tritonclient.http as triton
 from PIL import Image
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from harness import serving
+from rdet2_cli.harness import serving
 from scenes import encoded, scene
 from service.watching import http
 

@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 
 import scenes
 import tiny
-from harness import RDET2
 from rdet2 import Rdet2Error
+from rdet2_cli.harness import RDET2
 from rdet2_training.checkpoint import load_checkpoint
 from rdet2_training.data.batches import Batches
 from rdet2_training.data.dataset import read_dataset

@@ -11,9 +11,9 @@ from torchvision.ops import deform_conv2d
 
 import scenes
 import tiny
-from harness import serving
 from rdet2 import Detections
 from rdet2.agreement import TOLERANCES, agreement
+from rdet2_cli.harness import serving
 from rdet2_export.bundling import export_bundle
 from rdet2_export.fold import fold
 from rdet2_training import presets
