@@ -31,6 +31,9 @@ class Lowered(nn.Module):
     def forward(self, pixels: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
         folded = fold(self.model, self.dtype)
         quantise(folded, self.scales)
+        for layer in folded.modules():
+            if hasattr(layer, "inplace"):  # a graph has no such thing, and the tracer is slow to undo it
+                vars(layer)["inplace"] = False
         if self.target == "cpu":
             return tuple(folded(pixels, sizes, CpuOperators()))
         operators = TensorRtOperators(self.dtype)
@@ -48,7 +51,10 @@ def trace(model: DetectionModel, target: Target, precision: Precision, scales: S
             (pixels, sizes),
             input_names=INPUTS,
             output_names=Outputs._fields if target == "cpu" else gpu.OUTPUTS,
-            dynamic_shapes=({0: Dim.DYNAMIC, 1: Dim.DYNAMIC, 2: Dim.DYNAMIC}, {0: Dim.DYNAMIC}),
+            dynamic_shapes=(
+                {0: Dim.DYNAMIC, 1: STRIDE * Dim("rows", min=2), 2: STRIDE * Dim("columns", min=2)},
+                {0: Dim.DYNAMIC},
+            ),
             opset_version=OPSET,
             custom_translation_table=ONNX_TRANSLATIONS,
             optimize=False,  # it would bake the fold's results into the graph, as a second copy of the weights

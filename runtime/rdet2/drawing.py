@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def draw(source: ImageSource, detections: "Detections") -> Image.Image:
     """A copy of the upright image, with each object boxed and named in its class's colour."""
-    image = decode(source).image
+    image = decode(source).image.copy()
     image.info.clear()  # its orientation and colour profile have been applied
     boxes = detections.boxes * (np.divide(image.size, detections.size).tolist() * 2)  # the image may be a thumbnail
     unit = max(1, round(min(max(image.size), 4000) / 400))  # a larger image is zoomed into, for its small objects
