@@ -10,6 +10,7 @@ core in the first round, and keeps the faster.
 import argparse
 import base64
 import json
+import logging
 import statistics
 import sys
 from contextlib import ExitStack
@@ -22,6 +23,7 @@ from PIL import Image
 import peers
 import stock
 from rdet2 import Detections, sources
+from rdet2.allocator import keep_freed_memory
 from rdet2.backends.base import cores
 from rdet2_cli.harness import Server, Timing, drive, serving
 from rdet2_export.bundling import export_bundle
@@ -91,6 +93,9 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs/speed"))
     parser.add_argument("--prepare", action="store_true", help="train and export, and time nothing")
     arguments = parser.parse_args()
+    logging.getLogger("rdet2").setLevel(logging.INFO)
+    logging.basicConfig()
+    keep_freed_memory(2**31 - 1)
     dataset = read_dataset(arguments.data / ("coco_sample" if arguments.model == "coco" else "bccd_voc"))
     folder = arguments.runs / arguments.model
     ladder = prepare(arguments.model, dataset, folder)

@@ -1,15 +1,18 @@
 """int8: quantise/dequantise pairs around the layers that gain from them and can bear them."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rdet2.agreement import TOLERANCES, agreement, rows
 from rdet2.canvas import Canvas
 from rdet2.errors import Rdet2Error
 from rdet2.manifest import Target
@@ -18,8 +21,10 @@ from rdet2_training.models.base import DetectionModel
 
 LEVELS = 127
 MOST_IMAGES = 32
-NOISE_IMAGES = 2
-MOST_NOISE = 0.04  # a layer whose output int8 would change by more than this share stays in floating point
+NOISE_IMAGES, TRIAL_IMAGES = 2, 4
+# A layer stays in floating point if int8 would change its output by more than this share. The limits are tried in turn.
+NOISE_LIMITS = (0.04, 0.02, 0.01, 0.005)
+TRIAL_AGREEMENT = 0.88  # a little above the gate's
 NARROWEST = 32  # channels; narrower and grouped layers gain nothing from int8
 LEAST_WORK = 0.002  # of the model's; a lighter layer would add noise and save nothing
 
@@ -61,15 +66,32 @@ def calibrate(model: DetectionModel, canvases: Sequence[Canvas], targets: Sequen
     _observe(folded, canvases, measure_range)
     layers: dict[str, Any] = dict(folded.named_modules())
     heavy = [name for name in ranges if work[name] >= LEAST_WORK * work.total()]
-    scales = {target: {name: _steps(layers[name], *ranges[name], target) for name in heavy} for target in targets}
+    trial = [(canvas, rows(folded.predict([canvas]), 0)) for canvas in canvases[-TRIAL_IMAGES:]]
+    return {
+        target: _bearable(model, {name: _steps(layers[name], *ranges[name], target) for name in heavy}, trial)
+        for target in targets
+    }
 
-    def drop_if_noisy(name: str, layer: Layer, inputs: Tensor, exact: Tensor) -> None:
-        for own in scales.values():
-            if name in own and (Quantised(layer, own[name])(inputs) - exact).norm() > MOST_NOISE * exact.norm():
-                del own[name]
 
-    _observe(folded, canvases[:NOISE_IMAGES], drop_if_noisy)
-    return scales
+def _bearable(model: DetectionModel, scales: Scales, trial: Sequence[tuple[Canvas, Any]]) -> Scales:
+    """As many of the layers as leave the model's answers on the trial images much as they were."""
+    noise: dict[str, float] = {}
+
+    def measure_noise(name: str, layer: Layer, inputs: Tensor, exact: Tensor) -> None:
+        if name in scales:
+            error = (Quantised(layer, scales[name])(inputs) - exact).norm() / exact.norm().clamp(min=1e-9)
+            noise[name] = max(noise.get(name, 0), float(error))
+
+    _observe(fold(model), [canvas for canvas, _ in trial[:NOISE_IMAGES]], measure_noise)
+    for limit in NOISE_LIMITS:
+        quantise(rounded := fold(model), kept := {name: scales[name] for name in scales if noise[name] <= limit})
+        shares = [agreement(exact, rows(rounded.predict([canvas]), 0), TOLERANCES["int8"]) for canvas, exact in trial]
+        if fmean(shares) >= TRIAL_AGREEMENT:
+            break
+    logging.getLogger("rdet2").info(
+        "int8: %d of %d layers, %.0f%% agreement", len(kept), len(scales), 100 * fmean(shares)
+    )
+    return kept
 
 
 def _steps(layer: Layer, low: Tensor, high: Tensor, target: Target) -> Steps:
@@ -78,7 +100,8 @@ def _steps(layer: Layer, low: Tensor, high: Tensor, target: Target) -> Steps:
     if target == "tensorrt":
         return Steps(max(1e-4, float(peaks.max()) / LEVELS), (weights.amax(1) / LEVELS).clamp(min=1e-4).tolist())
     # A few loud channels would leave the rest few levels, so inputs and weights share them (Xiao et al., 2023).
-    peaks, reach = (each.clamp(min=1e-9 + 1e-3 * float(each.max())) for each in (peaks, weights.amax(0)))
+    # The floor leaves room for a channel that happened to be quiet during calibration.
+    peaks, reach = (each.clamp(min=1e-9 + 0.02 * float(each.max())) for each in (peaks, weights.amax(0)))
     gains = (reach / peaks).sqrt()
     lowest, highest = min(0, float((low * gains).min())), max(1e-9, float((high * gains).max()))
     step = (highest - lowest) / 255

@@ -22,7 +22,8 @@ class Tolerance(NamedTuple):
 TOLERANCES = {
     "fp32": Tolerance(score=0.01, pixels=0.25, side=0.0, least_agreement=0.9),
     "fp16": Tolerance(score=0.2, pixels=1.0, side=0.05, least_agreement=0.6),
-    "int8": Tolerance(score=0.5, pixels=2.0, side=0.15, least_agreement=0.3),
+    # Wide enough for NMS to keep a neighbouring box of the same object.
+    "int8": Tolerance(score=0.5, pixels=2.0, side=0.25, least_agreement=0.3),
 }
 
 

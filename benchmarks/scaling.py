@@ -1,0 +1,88 @@
+"""Each command on a small job and on ten times that: time and peak memory should grow no faster than the job.
+
+    python benchmarks/scaling.py DATA
+
+DATA holds `aquarium_yolo` and `coco_sample`. The model is `aquarium`; times include starting the process. Unix only.
+"""
+
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import av
+from PIL import Image
+
+from rdet2_cli.harness import RDET2, serving
+
+PYTHON = """import glob, sys, rdet2
+list(rdet2.Detector("aquarium", concurrent=True).detect_many(glob.glob(sys.argv[1] + "/*")))"""
+
+
+def measure(*command: object) -> str:
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+
+
+def write_inputs(data: Path, folder: Path, scale: int) -> None:
+    photos = sorted((data / "coco_sample").rglob("*.jpg"))
+    for name, count in (("photos", 30 * scale), ("few", 6 * scale)):
+        (folder / name).mkdir(parents=True)
+        for number, photo in zip(range(count), itertools.cycle(photos)):
+            shutil.copy(photo, folder / name / f"{number}.jpg")
+    Image.open(photos[0]).resize((round(1800 * scale**0.5), round(1200 * scale**0.5))).save(folder / "large.jpg")
+
+    with av.open(folder / "clip.mp4", "w") as video:
+        stream, scene = video.add_stream("h264", 30, width=1280, height=720), Image.open(photos[0]).resize((1600, 1200))
+        for frame in range(30 * scale):
+            video.mux(stream.encode(av.VideoFrame.from_image(scene.crop((frame, frame, frame + 1280, frame + 720)))))
+        video.mux(stream.encode())
+
+    labelled = sorted((data / "aquarium_yolo" / "train" / "images").iterdir())
+    for kind in ("images", "labels"):
+        (folder / "set" / "valid" / kind).mkdir(parents=True)
+    for image in labelled[: 40 * scale]:
+        shutil.copy(image, folder / "set" / "valid" / "images")
+        shutil.copy(image.parents[1] / "labels" / f"{image.stem}.txt", folder / "set" / "valid" / "labels")
+    names = [line for line in (data / "aquarium_yolo" / "data.yaml").read_text().splitlines() if "names" in line]
+    (folder / "set" / "data.yaml").write_text("\n".join(["val: valid/images", *names]))
+
+
+def main(data: Path) -> None:
+    detect = (*RDET2, "detect", "--model", "aquarium")
+    with tempfile.TemporaryDirectory() as scratch, serving("aquarium") as server:
+        folders = [Path(scratch, str(scale)) for scale in (1, 10)]
+        for folder in folders:
+            write_inputs(data, folder, int(folder.name))
+        jobs = {
+            "`detect`, 30 photos": lambda own: [*detect, own / "photos"],
+            "with `--out`": lambda own: [*detect, own / "photos", "--out", own / "drawn"],
+            "with `--server`": lambda own: [*detect, own / "photos", "--server", server.url],
+            "in Python": lambda own: [sys.executable, "-c", PYTHON, own / "photos"],
+            "`detect --out`, 30 frames of 720p": lambda own: [*detect, own / "clip.mp4", "--out", own / "filmed"],
+            "`detect --tile`, 2 megapixels": lambda own: [*detect, own / "large.jpg", "--tile"],
+            "with `--server`, tiled": lambda own: [*detect, own / "large.jpg", "--tile", "--server", server.url],
+            "`detect --tta`, 6 photos": lambda own: [*detect, own / "few", "--tta"],
+            "`check`, 40 images": lambda own: [*RDET2, "check", own / "set"],
+            "`eval --report`, 40 images": lambda own: [
+                *RDET2,
+                "eval",
+                "aquarium",
+                own / "set",
+                "--report",
+                own / "r.html",
+            ],
+        }
+        for name, command in jobs.items():
+            print(f"| {name} |", " | ".join(measure(*command(folder)) for folder in folders), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
