@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rdet2_training.models.base import DetectionModel, Normalise
+from rdet2_training.models.proposals import ProposalNetwork
 from rdet2_training.tree.head import Decisions, Head, Leaves, TreeHead
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -23,9 +24,12 @@ def fold(model: DetectionModel, dtype: torch.dtype | None = None) -> DetectionMo
     folded = _without_batch_norm(model)
     if dtype is not None:
         folded = _cast(folded, dtype)
-    for name, head in list(folded.named_modules()):
-        if isinstance(head, TreeHead):  # a dense head holds each task's leaves as one convolution already
-            folded.set_submodule(name, FusedHead(head))
+    for name, part in list(folded.named_modules()):
+        if isinstance(part, TreeHead):  # a dense head holds each task's leaves as one convolution already
+            folded.set_submodule(name, FusedHead(part))
+        elif isinstance(part, ProposalNetwork) and len(part.towers) == 1:
+            # The levels still share their weights, but int8 can give each its own scales.
+            part.towers = nn.ModuleList(_without_batch_norm(part.towers[0]) for _ in part.config.anchor_sizes)
     return folded
 
 

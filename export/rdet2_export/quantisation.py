@@ -120,6 +120,8 @@ class Quantised(nn.Module):
     def __init__(self, layer: Layer, steps: Steps) -> None:
         super().__init__()
         self.layer, self.steps = layer, steps
+        if isinstance(layer, nn.Conv2d):  # a network may ask its layers for their geometry
+            self.kernel_size, self.stride = layer.kernel_size, layer.stride
 
     def forward(self, inputs: Tensor) -> Tensor:
         layer, steps, literal = self.layer, self.steps, partial(torch.tensor, dtype=inputs.dtype)
