@@ -154,7 +154,8 @@ def _observe(
     model: DetectionModel, canvases: Sequence[Canvas], look: Callable[[str, Layer, Tensor, Tensor], None]
 ) -> None:
     def hook(name: str, layer: Layer, inputs: Any, outputs: Tensor) -> None:
-        look(name, layer, inputs[0], outputs)
+        if layer is layers[name]:  # the fold's copies of a layer share their hooks
+            look(name, layer, inputs[0], outputs)
 
     layers: dict[str, Any] = dict(model.named_modules())
     handles = [
