@@ -15,6 +15,7 @@ def test_bench_compares_back_ends_at_the_accuracy_that_eval_reports(bundle, shap
 
 
 def test_bench_needs_no_images_and_names_a_bad_model(bundle):
-    header, row = tiny.rdet2("bench", bundle, "--seconds", 0).stdout.splitlines()
-    assert ("images/s" in header, row.split()[0]) == (True, "shapes")
+    table = tiny.rdet2("bench", bundle, "--seconds", 0).stdout
+    assert table.split()[:2] == ["model", "shapes"]
+    assert float(table.partition("images a second")[2].split()[0]) > 0
     assert "no model 'nowhere'" in tiny.rdet2("bench", "nowhere", check=False).stderr.splitlines()[-1]

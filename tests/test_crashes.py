@@ -26,7 +26,9 @@ def data(tmp_path_factory):
 
 
 def train(data, out, epochs, resume):
-    recipe, _ = choose_recipe(out, None, None, [*tiny.TWO_STAGE, f"train.epochs={epochs}"], resume)
+    recipe, _ = choose_recipe(
+        out, None, None, [*tiny.TWO_STAGE, "train.optimiser=sgd", f"train.epochs={epochs}"], resume
+    )
     start(read_dataset(data), out, recipe, None, resume, Console(quiet=True))
     return (out / "last" / "model.safetensors").read_bytes()
 

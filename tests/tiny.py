@@ -1,5 +1,6 @@
 """Models small enough for tests, and ways to run and compare them."""
 
+import copy
 import subprocess
 
 import numpy as np
@@ -71,6 +72,18 @@ def checkpoint(folder, family="two-stage", *settings, classes=3):
     built = model(family, *settings, classes=classes)
     save_checkpoint(folder, Checkpoint(model=built.config, classes=names), built)
     return folder
+
+
+def assert_learns(learner, batch, steps=40):
+    """The box loss grows as more proposals hit objects, so it is held against that of leaves that predict nothing."""
+    history = [learner.learn(batch, step) for step in range(steps)]
+    others = [sum(losses.values()) - losses["box"] for losses in history]
+    assert np.median(others[-5:]) < 0.85 * others[0]
+    idle = copy.deepcopy(learner.objective)
+    with torch.no_grad():
+        for tensor in idle.model.heads[-1].box_rows():
+            tensor.zero_()
+        assert learner.objective(*batch[:4])["box"] < idle(*batch[:4])["box"]
 
 
 def rdet2(*arguments, check=True, **options):

@@ -14,12 +14,12 @@ COLUMNS = {
     "backend": "back end",
     "device": "device",
     "precision": "precision",
-    "images_per_second": "images/s",
-    "p50_ms": "p50 ms",
-    "p99_ms": "p99 ms",
-    "lone_ms": "alone ms",
-    "ready_seconds": "ready s",
-    "megabytes": "MB",
+    "images_per_second": "images a second",
+    "p50_ms": "p50 under load, ms",
+    "p99_ms": "p99 under load, ms",
+    "lone_ms": "a lone request, ms",
+    "ready_seconds": "ready in, s",
+    "megabytes": "memory, MB",
     "ap": "AP",
 }
 
@@ -57,7 +57,8 @@ def bench(
         print(json.dumps(rows))
     else:
         keys = [key for key in COLUMNS if key in rows[0]]
-        print_table([COLUMNS[key] for key in keys], ([row[key] for key in keys] for row in rows))
+        table = [[COLUMNS[key], *(row[key] for row in rows)] for key in keys]
+        print_table(table[0], table[1:])
 
 
 Score = Callable[[Sequence[bytes]], float]  # from each image's reply to AP

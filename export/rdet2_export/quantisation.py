@@ -132,7 +132,8 @@ class Quantised(nn.Module):
         inputs = _through_int8(inputs, literal(steps.inputs), steps.zero)
         weight = _through_int8(weight, literal(steps.weights), None)
         if isinstance(layer, nn.Conv2d):
-            return layer._conv_forward(inputs, weight, layer.bias)
+            outputs: Tensor = layer._conv_forward(inputs, weight, layer.bias)
+            return outputs
         # As a 1×1 convolution: without VNNI, OpenVINO's int8 matrix product is no faster than its fp32 one.
         outputs = F.conv2d(inputs.reshape(1, -1, 1, inputs.shape[-1]).permute(0, 3, 1, 2), weight, layer.bias)
         return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)

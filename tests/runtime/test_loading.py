@@ -74,7 +74,7 @@ def test_only_the_image_whose_nms_did_not_converge_is_rerun():
     def outputs(count, value):
         return Outputs(np.full((count, 2, 4), value), np.full((count, 2), value), np.zeros((count, 2)), np.ones(count))
 
-    run = gpu.exact(lambda _: [*outputs(4, 0.1), np.array([1, 0, 1, 0])], lambda batch: outputs(1, batch[0]))
+    run = gpu.exact(lambda _: [*outputs(4, 0.1)[:4], np.array([1, 0, 1, 0])], lambda batch: outputs(1, batch[0]))
     assert run([0.7, 0.8, 0.9]).scores[:, 0].tolist() == [0.1, 0.8, 0.1]
 
 

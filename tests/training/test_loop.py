@@ -15,6 +15,7 @@ import scenes
 import tiny
 from rdet2 import Rdet2Error
 from rdet2_cli.harness import RDET2
+from rdet2_training import presets
 from rdet2_training.checkpoint import load_checkpoint
 from rdet2_training.data.batches import Batches
 from rdet2_training.data.dataset import read_dataset
@@ -50,7 +51,7 @@ def train(data, out, init, *settings):
         *(("two-stage", [f"model.tree.variant={variant}"]) for variant in ("plain", "B", "M", "T", "Lite")),
         (
             "two-stage",
-            ["model.rois.trunk=4conv1fc", "model.rois.box_loss=smooth_l1", "model.rois.class_specific_boxes=true"],
+            ["model.rois.trunk=4conv1fc", *presets.SMOOTH_L1, "model.rois.class_specific_boxes=true"],
         ),
         ("retinanet", []),
         ("detr", []),
@@ -59,8 +60,7 @@ def train(data, out, init, *settings):
 def test_the_loss_falls_and_every_weight_learns(data, family, settings):
     learner, batch = learner_and_batch(data, tiny.recipe(family, *settings, "train.weight_decay=0"))
     before = {name: tensor.clone() for name, tensor in learner.model.named_parameters()}
-    losses = [sum(learner.learn(batch, step).values()) for step in range(40)]
-    assert losses[-1] < 0.85 * max(losses[:10])  # the box loss first rises, as proposals begin to hit objects
+    tiny.assert_learns(learner, batch)
     idle = [name for name, tensor in learner.model.named_parameters() if torch.equal(tensor, before[name])]
     assert [name for name in idle if not name.startswith("decoder.0.own")] == []  # it attends over zeros
 
@@ -125,7 +125,7 @@ def test_a_run_holds_checkpoints_and_logs_and_is_never_overwritten(run):
     checkpoints = {
         f"{folder}/{file}" for folder in ("best", "last") for file in ("config.json", "model.safetensors", "README.md")
     }
-    assert files == {"run.json", "metrics.jsonl", "resume.safetensors", *checkpoints}
+    assert files == {"run.json", "metrics.jsonl", "report.html", "resume.safetensors", *checkpoints}
     assert list(run.glob("tensorboard/*tfevents*"))
     with pytest.raises(Rdet2Error, match="--resume"):
         choose_recipe(run, None, None, [], resume=False)

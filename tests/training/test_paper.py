@@ -89,9 +89,7 @@ def test_it_learns_saves_folds_exports_and_serves(case, dataset, tmp_path):
     torch.manual_seed(0)
     recipe, steps = recipe_of(case), 40
     learner = Learner(build_model(recipe.model, 3), recipe.train, steps, Accelerator(cpu=True))
-    batch = Batches(dataset.split("train"), recipe)[0]
-    losses = [sum(learner.learn(batch, step).values()) for step in range(steps)]
-    assert losses[-1] < 0.85 * max(losses[:10])  # the box loss first rises, as proposals begin to hit objects
+    tiny.assert_learns(learner, Batches(dataset.split("train"), recipe)[0], steps)
 
     save_checkpoint(tmp_path / "trained", Checkpoint(model=recipe.model, classes=dataset.classes), learner.average)
     _, model = load_checkpoint(tmp_path / "trained")

@@ -4,9 +4,10 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, InitProcessGroupKwargs
 from rich.console import Console
 from torch.utils.data import DataLoader
 
@@ -91,9 +92,12 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
 
 
 def _accelerator() -> Accelerator:
+    # The other processes wait while the first one validates.
+    patience = [InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=2))]
     if not torch.cuda.is_available():
-        return Accelerator(cpu=True)
-    return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16")
+        return Accelerator(cpu=True, kwargs_handlers=patience)
+    precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return Accelerator(mixed_precision=precision, kwargs_handlers=patience)
 
 
 def _loader(batches: Batches, steps: range, accelerator: Accelerator) -> Iterator[Batch]:

@@ -18,7 +18,7 @@ class DeformableConvolution(nn.Conv2d):
         for parameter in self.offsets.parameters():
             nn.init.zeros_(parameter)
 
-    def _conv_forward(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:  # type: ignore[override]
+    def _conv_forward(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         offsets = full_precision(self.offsets(maps))
         batch, _, height, width = offsets.shape
         taps = torch.tensor([(row - 1.0, column - 1.0) for row in range(3) for column in range(3)], device=maps.device)
