@@ -17,6 +17,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import torch
 from PIL import Image
 
@@ -112,6 +113,8 @@ def main() -> None:
                 server = stack.enter_context(
                     serving(folder, runtime, workers, command=[sys.executable, peers.__file__])
                 )
+                for child in psutil.Process(server.process.pid).children():  # LitServe leaves them behind
+                    stack.callback(child.kill)
                 sides.append(Side(name, server, as_json, "application/json"))
         for name, options in ladder.items():
             server = stack.enter_context(serving(*options, "--device", "cpu", "--timeout", 600))

@@ -89,7 +89,7 @@ def _locate(place: str, home: Path, base: str) -> Path | None:
     """A copy of the data must not read the original, so look under `home` first, dropping stale leading folders."""
     parts = [part for part in place.split("/") if part and not part.endswith(":")]
     tails = ["/".join(parts[skip:]) for skip in range(len(parts)) if parts[skip] != ".."]
-    guesses = (home / guess for guess in (*tails[:-1], Path(base, place), place, *tails[-1:]))
+    guesses = (home / guess for guess in (*tails[:-1], str(Path(base, place)), place, *tails[-1:]))
     return next(filter(Path.exists, guesses), None)
 
 
