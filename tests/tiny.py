@@ -1,6 +1,5 @@
 """Models small enough for tests, and ways to run and compare them."""
 
-import copy
 import subprocess
 
 import numpy as np
@@ -75,15 +74,15 @@ def checkpoint(folder, family="two-stage", *settings, classes=3):
 
 
 def assert_learns(learner, batch, steps=40):
-    """The box loss grows as more proposals hit objects, so it is held against that of leaves that predict nothing."""
+    """Every term must fall. RoIs are held still, or the box loss would grow as more proposals came to hit objects."""
+    if hasattr(learner.model, "proposer"):
+        labelled, real = batch.targets.boxes, batch.targets.classes >= 0
+        sides = (labelled[..., 2:] - labelled[..., :2]).repeat(1, 1, 2)
+        rois = torch.cat([labelled + shift * sides for shift in (0.05, 0.07, 0.6)], 1), real.repeat(1, 3)
+        learner.model.proposer.propose = lambda *_: rois
     history = [learner.learn(batch, step) for step in range(steps)]
-    others = [sum(losses.values()) - losses["box"] for losses in history]
-    assert np.median(others[-5:]) < 0.85 * others[0]
-    idle = copy.deepcopy(learner.objective)
-    with torch.no_grad():
-        for tensor in idle.model.heads[-1].box_rows():
-            tensor.zero_()
-        assert learner.objective(*batch[:4])["box"] < idle(*batch[:4])["box"]
+    shares = {name: np.median([losses[name] for losses in history[-5:]]) / first for name, first in history[0].items()}
+    assert max(shares.values()) < 0.9, shares
 
 
 def rdet2(*arguments, check=True, **options):

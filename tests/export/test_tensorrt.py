@@ -10,6 +10,7 @@ from rdet2 import Rdet2Error, sources
 from rdet2.backends import engines
 from rdet2.bundle import Bundle
 from rdet2_export.bundling import export_bundle
+from rdet2_training import presets
 
 pytest.importorskip("tensorrt_rtx")
 
@@ -31,6 +32,15 @@ def test_every_family_exports_and_builds_in_fp16(family, tmp_path):
     assert convolution_types(tmp_path / "out" / "tensorrt.fp16.onnx") == {"FLOAT16"}
     (engine,) = (tmp_path / "out").glob("*.engine")
     assert engine.stat().st_size > 100_000
+
+
+@pytest.mark.slow
+def test_the_papers_other_parts_build_too(tmp_path):
+    parts = [*presets.CASCADE, *presets.LIBRA, presets.DCN, "model.rois.trunk=double-head", "model.tree.leaves=3"]
+    source = tiny.checkpoint(tmp_path / "source", "two-stage", *parts)
+    export_bundle(source, tmp_path / "out", ["tensorrt"], build_engine=True)
+    assert convolution_types(tmp_path / "out" / "tensorrt.fp32.onnx") == {"FLOAT"}
+    assert len(list((tmp_path / "out").glob("*.engine"))) == 1
 
 
 @pytest.mark.slow

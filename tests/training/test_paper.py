@@ -34,7 +34,8 @@ from rdet2_training.models.sampling import Matches, sample
 
 CHOICES = {
     **{name: [f"model.tree.variant={name}"] for name in ("plain", "B", "M", "T", "Lite")},
-    **{name: [f"model.rois.trunk={name}"] for name in ("2fc", "4conv1fc", "4conv1fc-res")},
+    **{name: [f"model.rois.trunk={name}"] for name in ("2fc", "4conv1fc-res")},
+    "4conv1fc": ["model.rois.trunk=4conv1fc", "model.rois.batch_norm=true"],
     "double-head": ["model.rois.trunk=double-head", "model.rois.batch_norm=true"],
     "focal": ["model.rois.class_loss=focal"],
     "giou": [],
@@ -48,7 +49,7 @@ CHOICES = {
     "swin": ["model.backbone.name=swin_tiny_patch4_window7_224", "train.backbone_rate=0.02"],
     "3-leaves": ["model.tree.leaves=3"],
     "whole-images": ["train.augment.crop=null", presets.MULTI_SCALE],
-    "sgd": ["train.optimiser=sgd", "train.schedule=steps", "train.learning_rate=0.03", "train.moving_average=false"],
+    "sgd": ["train.optimiser=sgd", "train.schedule=steps", "train.learning_rate=0.015", "train.moving_average=false"],
     "retinanet": [],
 }
 # All twelve heads of Table 1, and each detector of Table 4 with and without the tree; the other choices ride along.
