@@ -122,14 +122,16 @@ def test_scores(dataset: Dataset, found) -> dict:
 
 
 def report(results: dict, plot: Path) -> None:
-    figure = Figure((9, 3.2), layout="constrained")
-    for axes, data in zip(figure.subplots(1, 2, width_ratios=(2, 1)), EPOCHS, strict=True):
+    sets = [data for data in EPOCHS if any(name.startswith(data) for name in results)]
+    figure = Figure((5.5 * len(sets), 3.2), layout="constrained")
+    for axes, data in zip(figure.subplots(1, len(sets), squeeze=False)[0], sets, strict=True):
         axes.set(title=data.partition("_")[0], ylabel="test AP: each seed, and their mean", xmargin=0.15)
         for arm in [*ARMS, PEER]:
             if runs := [run for name, run in results.items() if name.startswith(f"{data}/{arm}/")]:
                 val, test = ([100 * run[split] for run in runs] for split in ("val", "test"))
-                axes.plot([arm] * len(runs), test, "o", color="tab:blue", alpha=0.6)
-                axes.plot([arm], [statistics.mean(test)], "k_", markersize=30)
+                if arm != PEER:  # it is far below, and would flatten the rest
+                    axes.plot([arm] * len(runs), test, "o", color="tab:blue", alpha=0.6)
+                    axes.plot([arm], [statistics.mean(test)], "k_", markersize=30)
                 spreads = [
                     f"{np.mean(aps):.1f}" + (f" ± {np.std(aps, ddof=1):.1f}" if aps[1:] else "") for aps in (val, test)
                 ]

@@ -77,7 +77,7 @@ CASES = [
 def recipe_of(case):
     family = "retinanet" if "retinanet" in case else "two-stage"
     chosen = [setting for word in case.split() for setting in CHOICES[word]]
-    return tiny.recipe(family, "train.batch_size=2", "model.output.score_floor=0", *chosen)
+    return tiny.recipe(family, "train.batch_size=2", *chosen)
 
 
 @pytest.fixture(scope="module")
@@ -93,9 +93,13 @@ def test_it_learns_saves_folds_exports_and_serves(case, dataset, tmp_path):
     learner = Learner(build_model(recipe.model, 3), recipe.train, steps, Accelerator(cpu=True))
     tiny.assert_learns(learner, Batches(dataset.split("train"), recipe)[0], steps)
 
-    save_checkpoint(tmp_path / "trained", Checkpoint(model=recipe.model, classes=dataset.classes), learner.average)
-    _, model = load_checkpoint(tmp_path / "trained")
-    torch.testing.assert_close(model.state_dict(), learner.average.state_dict(), atol=0, rtol=0)
+    # Having learnt one batch by heart, that model scores many boxes exactly 1, and runtimes break such ties
+    # differently. So seeded random weights go the rest of the way.
+    torch.manual_seed(0)
+    saved = tiny.shake(build_model(recipe.model, 3))
+    save_checkpoint(tmp_path / "saved", Checkpoint(model=recipe.model, classes=dataset.classes), saved)
+    _, model = load_checkpoint(tmp_path / "saved")
+    torch.testing.assert_close(model.state_dict(), saved.state_dict(), atol=0, rtol=0)
 
     image = dataset.split("train")[0].path
     canvases = [recipe.model.input.prepare(image)]
@@ -104,7 +108,7 @@ def test_it_learns_saves_folds_exports_and_serves(case, dataset, tmp_path):
     )
     assert agreement(expected.table(), folded.table(), TOLERANCES["fp32"]) > 0.9
 
-    export_bundle(tmp_path / "trained", tmp_path / "bundle", ["cpu"])  # through the parity gate
+    export_bundle(tmp_path / "saved", tmp_path / "bundle", ["cpu"])  # through the parity gate
     with serving(tmp_path / "bundle") as server:
         reply = httpx.post(f"{server.url}/detect?threshold=0", content=image.read_bytes()).json()
     assert agreement(expected.table(), Detections.from_reply(reply).table(), TOLERANCES["fp32"]) > 0.9
