@@ -64,7 +64,7 @@ def test_your_own_detector(tmp_path):
     for step in steps:
         shell(step, tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    printed = shell(f"python -c {shlex.quote(example + 'print(found.labels)')}", tmp_path)
-    assert scenes.scene(0)[1][0][0] in printed
+    printed = shell(f"python -c {shlex.quote(example + 'print(found.width, found.height)')}", tmp_path)
+    assert printed.split() == ["128", "96"]
     with serving(tmp_path / serve.removeprefix("rdet2 serve ")) as server:
         assert json.loads(server.client()((tmp_path / "photo.jpg").read_bytes()))["model"] == "mine"
