@@ -162,7 +162,9 @@ def _observe(
     handles = [
         layer.register_forward_hook(partial(hook, name))
         for name, layer in layers.items()
-        if type(layer) in (nn.Conv2d, nn.Linear) and min(layer.weight.shape[:2]) >= NARROWEST
+        if type(layer) in (nn.Conv2d, nn.Linear)
+        and getattr(layer, "groups", 1) == 1
+        and min(layer.weight.shape[:2]) >= NARROWEST
     ]
     try:
         for canvas in canvases:

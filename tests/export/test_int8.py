@@ -40,6 +40,14 @@ def test_one_loud_channel_does_not_drown_the_rest_on_a_cpu(layer):
     assert 0 < error("cpu") < 0.03 < error("tensorrt")
 
 
+def test_a_wide_grouped_convolution_stays_in_floating_point():
+    model = tiny.model("two-stage", "model.pyramid.channels=64")
+    model.pyramid.outputs[0] = nn.Conv2d(64, 64, 3, padding=1, groups=2)
+    scales = quantisation.calibrate(model, canvases(model), ["cpu"])["cpu"]
+    assert scales
+    assert "pyramid.outputs.0" not in scales
+
+
 def test_fewer_layers_are_rounded_when_the_answers_would_change(monkeypatch):
     model = tiny.model()
     counts = []
