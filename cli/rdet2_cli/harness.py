@@ -61,7 +61,7 @@ def serving(*arguments: object, command: Sequence[str] = (*RDET2, "serve"), **en
                 if process.poll() is not None:
                     raise Rdet2Error(f"the server did not start: {log.read_text().strip().removeprefix('error: ')}")
                 time.sleep(0.02)
-            yield Server(int(text.partition(READY)[2].split()[0].split(":")[2].strip('",}')), process, log)
+            yield Server(int(text.partition(READY)[2].split()[0].rpartition(":")[2]), process, log)
         finally:
             process.terminate()
             process.wait(60)

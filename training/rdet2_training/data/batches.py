@@ -59,11 +59,10 @@ class Batches(Dataset[Batch]):
     def __getitem__(self, step: int) -> Batch:
         augment = self.config.augment
         in_mosaics = augment.crop and step // self.per_epoch < augment.mosaic_until * self.config.epochs
+        mosaic = augment.mosaic if in_mosaics else 0
         samples, seeds, files = [], [], []
         for image, random in self.slots(step):
-            companions = random.integers(
-                len(self.images), size=3 * (random.random() < augment.mosaic * bool(in_mosaics))
-            )
+            companions = random.integers(len(self.images), size=3 if random.random() < mosaic else 0)
             images = [image, *(self.images[index] for index in companions.tolist())]
             samples.append(self.augment([images[index] for index in random.permutation(len(images))], random))
             seeds.append(int(random.integers(2**62)))
