@@ -38,6 +38,7 @@ from rdet2_training.loop.start import choose_recipe, start
 from rdet2_training.models.build import build_model
 
 EPOCHS = {"bccd_voc": 16, "aquarium_yolo": 30}
+INPUT = "model.input={short_side: 448, long_side: 448}"  # what BCCD fits to; aquarium's 640 would take 1.6× as long
 ARMS = {
     "plain": ["model.tree.variant=plain"],
     "M": [],
@@ -88,9 +89,10 @@ def ours(dataset: Dataset, folder: Path, settings: list[str]) -> dict:
 
 
 def peer(dataset: Dataset, epochs: int) -> dict:
-    """The same backbone, input size and training time. The better of its last two quarters on val is scored."""
+    """The same backbone and training time, at the fitted size. The better of its last two quarters on val is scored."""
     recipe = presets.SMALL.with_settings([*fitted(presets.SMALL, dataset.split("train")), f"train.epochs={epochs}"])
-    batches, side = Batches(dataset.split("train"), recipe), recipe.model.input.long_side
+    side, recipe = recipe.model.input.long_side, recipe.with_settings([INPUT])
+    batches = Batches(dataset.split("train"), recipe)
     learner = Learner(build_model(recipe.model, len(dataset.classes), True), recipe.train, len(batches), Accelerator())
     steps = [timeit.timeit(lambda: learner.learn(batches[step], step), number=1) for step in range(30)]  # noqa: B023
     seconds = len(batches) * statistics.median(steps)
@@ -161,7 +163,7 @@ def main() -> None:
                 result = peer(dataset, EPOCHS[data])
             else:
                 settings = [*ARMS[arm], f"train.seed={seed}", f"train.epochs={EPOCHS[data]}", "train.eval_every=4"]
-                result = ours(dataset, arguments.runs / name, settings)
+                result = ours(dataset, arguments.runs / name, [INPUT, *settings])
             with FileLock(arguments.runs / "results.lock"):  # a script on each core may share the file
                 merged = json.loads(json.dumps(results() | {name: result}), parse_float=lambda x: round(float(x), 4))
                 rows = [f"{json.dumps(key)}: {json.dumps(run)}" for key, run in sorted(merged.items())]
