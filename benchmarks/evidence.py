@@ -7,6 +7,7 @@ stopped one resumes, so the script can be run in pieces. Epochs are chosen on va
 """
 
 import argparse
+import contextlib
 import copy
 import fnmatch
 import json
@@ -36,20 +37,24 @@ from rdet2_training.fitting import fitted
 from rdet2_training.loop.learner import Learner
 from rdet2_training.loop.start import choose_recipe, start
 from rdet2_training.models.build import build_model
+from remedies import remedied
 
 EPOCHS = {"bccd_voc": 16, "aquarium_yolo": 30}
 INPUT = "model.input={short_side: 448, long_side: 448}"  # what BCCD fits to; aquarium's 640 would take 1.6× as long
+REMEDIED = "M, remedied"
 ARMS = {
     "plain": ["model.tree.variant=plain"],
     "M": [],
     "B": ["model.tree.variant=B"],
     "T": ["model.tree.variant=T"],
     "M, λ = 0.001": ["model.tree.selective_weight=0.001"],
+    REMEDIED: [],
 }
 PEER = "torchvision"
 RUNS = [
     *((data, arm, seed) for data in EPOCHS for seed in range(3) for arm in ("plain", "M")),
     *(("bccd_voc", arm, 0) for arm in list(ARMS)[2:]),
+    *(("bccd_voc", REMEDIED, seed) for seed in (1, 2)),
     *((data, PEER, 0) for data in EPOCHS),
 ]
 
@@ -163,7 +168,8 @@ def main() -> None:
                 result = peer(dataset, EPOCHS[data])
             else:
                 settings = [*ARMS[arm], f"train.seed={seed}", f"train.epochs={EPOCHS[data]}", "train.eval_every=4"]
-                result = ours(dataset, arguments.runs / name, [INPUT, *settings])
+                with remedied() if arm == REMEDIED else contextlib.nullcontext():
+                    result = ours(dataset, arguments.runs / name, [INPUT, *settings])
             with FileLock(arguments.runs / "results.lock"):  # a script on each core may share the file
                 merged = json.loads(json.dumps(results() | {name: result}), parse_float=lambda x: round(float(x), 4))
                 rows = [f"{json.dumps(key)}: {json.dumps(run)}" for key, run in sorted(merged.items())]

@@ -79,7 +79,7 @@ def assert_learns(learner, batch, steps=40):
         labelled, real = batch.targets.boxes, batch.targets.classes >= 0
         sides = (labelled[..., 2:] - labelled[..., :2]).repeat(1, 1, 2)
         rois = torch.cat([labelled + shift * sides for shift in (0.05, 0.07, 0.6)], 1), real.repeat(1, 3)
-        learner.model.proposer.propose = lambda *_: rois
+        learner.model.proposer.propose_for_training = lambda *_: rois
     history = [learner.learn(batch, step) for step in range(steps)]
     shares = {name: np.median([losses[name] for losses in history[-5:]]) / first for name, first in history[0].items()}
     assert max(shares.values()) < 0.9, shares

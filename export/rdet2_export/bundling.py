@@ -11,7 +11,7 @@ from rdet2.backends import engines
 from rdet2.backends.base import GPU_BATCH
 from rdet2.backends.choice import gpu_count
 from rdet2.bundle import Bundle, file_hash
-from rdet2.errors import Rdet2Error
+from rdet2.errors import NotExportableError, Rdet2Error
 from rdet2.layout import CARD, CONFIG, MANIFEST, PROBE, WEIGHTS
 from rdet2.manifest import Graph, Limits, Manifest, Precision, Target
 from rdet2_export.graphs import trace
@@ -44,7 +44,7 @@ def export_bundle(
         engines.library()  # fail before the slow part
     if precision == "int8":
         calibration_images, check_images = hold_out(calibration_images, check_images)
-    Checkpoint.read(source)  # so that a fault is reported under the name that the user knows
+    check_exportable(source)
 
     with atomic.new_folder(out) as folder:
         for name in (CONFIG, WEIGHTS):  # work from a copy: a run that is still training may replace the original
@@ -79,6 +79,15 @@ def export_bundle(
     return manifest
 
 
+def check_exportable(source: Path) -> None:
+    """Also reports a damaged config under the name that the user knows, before any copy is made."""
+    config = Checkpoint.read(source).model
+    if not config.exportable:
+        raise NotExportableError(
+            f"{source} is of the {config.family} family, which has no ONNX form: serve it as it is, on --backend torch"
+        )
+
+
 def _build_engine(bundle: Bundle) -> None:
     gpu_name = import_module("rdet2.backends.cuda").use_device(0) if gpu_count() else ""
     if not gpu_name and engines.library()[0].__name__ == "tensorrt":
@@ -98,6 +107,7 @@ def describe(checkpoint: Checkpoint, model: DetectionModel) -> tuple[Manifest, b
             max_detections=output.max_detections,
             score_floor=output.score_floor,
             leaves=checkpoint.model.tree.leaf_count,
+            proposals=model.proposal_count,
         ),
         hashes={},
         probe=[[float(f"{value:.6g}") for value in row] for row in found],  # type: ignore[arg-type]

@@ -10,7 +10,6 @@ from onnxscript import optimizer
 from torch import Tensor, nn
 from torch.export import Dim
 
-from rdet2.backends import gpu
 from rdet2.canvas import STRIDE
 from rdet2.detections import Outputs
 from rdet2.manifest import INPUTS, Precision, Target
@@ -35,22 +34,23 @@ class Lowered(nn.Module):
             if hasattr(layer, "inplace"):  # a graph has no such thing, and the tracer is slow to undo it
                 vars(layer)["inplace"] = False
         if self.target == "cpu":
-            return tuple(folded(pixels, sizes, CpuOperators()))
+            return tuple(folded(pixels, sizes, CpuOperators()).tensors())
         operators = TensorRtOperators(self.dtype)
-        return *folded(pixels, sizes, operators), operators.converged(sizes)
+        return *folded(pixels, sizes, operators).tensors(), operators.converged(sizes)
 
 
 def trace(model: DetectionModel, target: Target, precision: Precision, scales: Scales) -> onnx.ModelProto:
     # Sizes that no layer shares and none reduces to 1, so that the tracer takes none for a constant.
     pixels = torch.zeros(2, 11 * STRIDE, 13 * STRIDE, 3, dtype=torch.uint8)
     sizes = torch.full((2, 2), 300, dtype=torch.int32)
+    names = [name for name in Outputs._fields if name != "proposals" or model.proposal_count]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             Lowered(model, target, precision, scales).eval(),
             (pixels, sizes),
             input_names=INPUTS,
-            output_names=Outputs._fields if target == "cpu" else gpu.OUTPUTS,
+            output_names=names if target == "cpu" else [*names, "converged"],
             dynamic_shapes=(
                 {0: Dim.DYNAMIC, 1: STRIDE * Dim("rows", min=2), 2: STRIDE * Dim("columns", min=2)},
                 {0: Dim.DYNAMIC},

@@ -21,7 +21,7 @@ CAPTURING = threading.Lock()  # a capture begins by synchronising the device, wh
 
 
 @torch.no_grad()
-def torch_backend(model: DetectionModel, options: Options) -> Backend:
+def torch_backend(model: DetectionModel, options: Options, capturable: bool = True) -> Backend:
     if options.device == "cpu":
         return Backend("torch", "cpu", "fp32", options.max_batch or 1, [fold(model).predict])
     runners: list[Runner] = []
@@ -30,7 +30,8 @@ def torch_backend(model: DetectionModel, options: Options) -> Backend:
         replica = fold(copy.deepcopy(model).to(device), torch.float16)
         fuse_convolutions(replica)
         torch.cuda.synchronize(device)
-        runners += [gpu.exact(GraphStream(replica, device), replica.predict) for _ in range(gpu.STREAMS)]
+        for _ in range(gpu.STREAMS):
+            runners.append(gpu.exact(GraphStream(replica, device), replica.predict) if capturable else replica.predict)
     return Backend("torch", "cuda", "fp16", options.max_batch or GPU_BATCH, runners)
 
 
@@ -70,7 +71,7 @@ class GraphStream:
 
     def _forward(self, pixels: Tensor, sizes: Tensor) -> list[Tensor]:
         operators = FixedShapeOperators(torch.float16)
-        return [*self.model(pixels, sizes, operators), operators.converged(sizes)]
+        return [*self.model(pixels, sizes, operators).tensors(), operators.converged(sizes)]
 
     def _capture(self, shape: tuple[int, ...]) -> Capture:
         with CAPTURING:

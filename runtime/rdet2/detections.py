@@ -29,6 +29,7 @@ class Outputs(NamedTuple):
     classes: NDArray[np.int32]  # [B, D] positions in the model's class list
     counts: NDArray[np.int32]  # [B] rows above the model's score floor
     leaves: NDArray[np.float32] | None = None  # [B, D, J, 7] as in `Detections`; the first exporter's graphs have none
+    proposals: NDArray[np.float32] | None = None  # [B, R, 4] the regions that a two-stage model scored; 0 if unused
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +44,7 @@ class Detections:
     height: int
     # [N, J, 7] what each of the tree's leaves says: x1, y1, x2, y2, score, and its weights in the class and in the box
     leaves: NDArray[np.float32] | None = None
+    proposals: NDArray[np.float32] | None = None  # [R, 4] all the regions that a two-stage model scored
 
     @classmethod
     def from_outputs(cls, outputs: Outputs, canvases: Sequence[Canvas], classes: Sequence[Category]) -> list[Self]:
@@ -51,12 +53,14 @@ class Detections:
             categories = [classes[index] for index in indices[:count].tolist()]
             ids = np.array([category.id for category in categories], np.int64)
             labels = [category.name for category in categories]
-            leaves = None
+            leaves = proposals = None
             if outputs.leaves is not None:
                 leaves = outputs.leaves[slot, :count].copy()
                 leaves[..., :4] = canvas.to_original(leaves[..., :4])
-            width, height = canvas.original_size
-            found.append(cls(canvas.to_original(boxes[:count]), scores[:count], ids, labels, width, height, leaves))
+            if outputs.proposals is not None:
+                proposals = canvas.to_original(outputs.proposals[slot][outputs.proposals[slot].any(1)])
+            boxes = canvas.to_original(boxes[:count])
+            found.append(cls(boxes, scores[:count], ids, labels, *canvas.original_size, leaves, proposals))
         return found
 
     @classmethod

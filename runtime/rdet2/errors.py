@@ -10,6 +10,10 @@ class Rdet2Error(Exception):
     """A mistake in what the user gave us, as opposed to a bug."""
 
 
+class NotExportableError(Rdet2Error):
+    """A model that runs only in PyTorch."""
+
+
 class ImageError(Rdet2Error):
     """An image that cannot be read."""
 

@@ -9,13 +9,22 @@ from rdet2.backends.choice import choose
 from rdet2.backends.probe import check_probe
 from rdet2.bundle import Bundle, file_hash
 from rdet2.cache import cached
+from rdet2.errors import NotExportableError
 from rdet2.layout import CONFIG, MANIFEST, WEIGHTS
 from rdet2.manifest import EXPORTER_VERSION, Precision, Target
 from rdet2.toolchain import toolchain
 
 
 def load(model: sources.Model, options: Options) -> tuple[Bundle, Backend]:
-    options = choose(options)
+    try:
+        return _load(model, choose(options))
+    except NotExportableError:
+        if options.backend != "auto":
+            raise
+        return _load(model, choose(options._replace(backend="torch")))
+
+
+def _load(model: sources.Model, options: Options) -> tuple[Bundle, Backend]:
     if options.backend == "torch":
         bundle, backend = toolchain("the torch back end").open_in_torch(sources.locate_checkpoint(model), options)
     else:

@@ -6,7 +6,7 @@ from rdet2.canvas import Preprocessing
 from rdet2.layout import MANIFEST
 from rdet2.schema import Category, Document, Frozen
 
-EXPORTER_VERSION = 2  # raise it when the same checkpoint would export to another graph; cached exports go stale
+EXPORTER_VERSION = 3  # raise it when the same checkpoint would export to another graph; cached exports go stale
 
 Target = Literal["cpu", "tensorrt"]
 Precision = Literal["fp32", "fp16", "int8"]
@@ -25,6 +25,7 @@ class Limits(Frozen):
     max_detections: int
     score_floor: float
     leaves: int = 0  # in the graphs' output of that name, which the first exporter did not write
+    proposals: int = 0  # likewise, from the third exporter on, for two-stage models
 
 
 class Parity(Frozen):

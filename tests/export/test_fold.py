@@ -63,8 +63,9 @@ def test_the_cudnn_rewrite_keeps_the_networks_meaning(monkeypatch, family, fused
 def test_the_fp16_model_could_be_captured_in_a_cuda_graph(family):
     """Meta tensors hold no values and mix with no others, so reading a value or making a CPU tensor would raise."""
     folded, operators = fold(tiny.model(family).to("meta"), torch.float16), FixedShapeOperators(torch.float16)
-    expected = gpu.tensors((3, 96, 128, 3), Limits(max_detections=100, score_floor=0, leaves=2))
+    limits = Limits(max_detections=100, score_floor=0, leaves=2, proposals=folded.proposal_count)
+    expected = gpu.tensors((3, 96, 128, 3), limits)
     pixels, sizes = (torch.from_numpy(np.empty(shape, kind)).to("meta") for kind, shape in list(expected.values())[:2])
-    outputs = [*folded(pixels, sizes, operators), operators.converged(sizes)]
+    outputs = [*folded(pixels, sizes, operators).tensors(), operators.converged(sizes)]
     described = [(str(output.dtype).removeprefix("torch."), output.shape) for output in outputs]
-    assert described == [(expected[name][0].__name__, expected[name][1]) for name in gpu.OUTPUTS]
+    assert described == [(kind.__name__, shape) for kind, shape in list(expected.values())[2:]]

@@ -71,6 +71,6 @@ def test_any_head_folds_exactly(variant, trunk, class_loss, class_specific, leav
     rois = {"trunk": trunk, "class_loss": class_loss, "class_specific_boxes": class_specific}
     chosen = [f"model.rois.{key}={value}" for key, value in rois.items()]
     recipe = tiny.recipe("two-stage", f"model.tree.variant={variant}", f"model.tree.leaves={leaves}", *chosen)
-    head = tiny.shake(roi_head(recipe.model, classes)).double()
+    head = tiny.shake(roi_head(recipe.model.rois, recipe.model.tree, recipe.model.pyramid.channels, classes)).double()
     features = torch.randn(*valid.shape, head.inputs, dtype=torch.float64)
     torch.testing.assert_close(FusedHead(head)(features, valid), head(features, valid), atol=1e-11, rtol=0)

@@ -14,7 +14,7 @@ def model_card(checkpoint: "Checkpoint") -> str:
     paragraphs = [
         FRONT_MATTER,
         "# An rdet2 detector",
-        f"A {model.family} detector on `{model.backbone.name}`, with {head}. It scales an image until its short side "
+        f"Family {model.family}, on `{model.backbone.name}`, with {head}. It scales an image until its short side "
         f"reaches {model.input.short_side} px or its long side {model.input.long_side} px.",
         "```sh\nrdet2 serve FOLDER    # or hf://owner/name, once uploaded\n```",
     ]

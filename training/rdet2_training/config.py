@@ -2,12 +2,17 @@
 
 import re
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PlainValidator, PositiveFloat, PositiveInt, SerializeAsAny, TypeAdapter, model_validator
 
 from rdet2.canvas import STRIDE, Preprocessing
 from rdet2.schema import Frozen
+from rdet2_training import plugins
+
+if TYPE_CHECKING:
+    from rdet2_training.models.base import DetectionModel
+    from rdet2_training.recipe import TrainConfig
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 TopK = Annotated[int, Field(ge=1, le=3840)]  # the most that TensorRT's TopK takes
@@ -71,11 +76,8 @@ class ProposalConfig(AnchorConfig):
     negative_iou: Fraction = 0.3
 
 
-class RoiConfig(Frozen):
+class RoiHeadConfig(Frozen):
     size: PositiveInt = 7
-    sampling_ratio: PositiveInt = 2
-    aligned: bool = True  # half-pixel sampling; torchvision's detectors were trained without
-    canonical_size: PositiveFloat = 224  # the smallest RoI that reads the stride-16 level
     trunk: Literal["2fc", "4conv1fc", "4conv1fc-res", "double-head"] = "2fc"
     batch_norm: bool = False  # after the trunk's convolutions
     width: PositiveInt = 1024
@@ -96,6 +98,14 @@ class RoiConfig(Frozen):
         return self
 
 
+class RoiConfig(RoiHeadConfig):
+    """With RoIAlign."""
+
+    sampling_ratio: PositiveInt = 2
+    aligned: bool = True  # half-pixel sampling; torchvision's detectors were trained without
+    canonical_size: PositiveFloat = 224  # the smallest RoI that reads the stride-16 level
+
+
 class RankingConfig(Frozen):
     max_detections: TopK = 100
     score_floor: Fraction = 0.005
@@ -106,7 +116,11 @@ class OutputConfig(RankingConfig):
     nms_iou: Fraction = 0.5
 
 
-class TwoStageConfig(Frozen):
+class Architecture(Frozen):
+    exportable: ClassVar[bool] = True  # inference is tensor operations alone, of fixed shapes
+
+
+class TwoStageConfig(Architecture):
     family: Literal["two-stage"] = "two-stage"
     input: Preprocessing = Preprocessing(short_side=800, long_side=1333)
     backbone: BackboneConfig = BackboneConfig()
@@ -132,7 +146,7 @@ class DenseConfig(AnchorConfig):
     negative_iou: Fraction = 0.4
 
 
-class RetinaNetConfig(Frozen):
+class RetinaNetConfig(Architecture):
     family: Literal["retinanet"] = "retinanet"
     input: Preprocessing = Preprocessing(short_side=800, long_side=1333)
     backbone: BackboneConfig = BackboneConfig(strides=(8, 16, 32))
@@ -158,7 +172,7 @@ class TransformerConfig(Frozen):
     queries: TopK = 100
 
 
-class DetrConfig(Frozen):
+class DetrConfig(Architecture):
     family: Literal["detr"] = "detr"
     input: Preprocessing = Preprocessing(short_side=800, long_side=1333)
     backbone: BackboneConfig = BackboneConfig(strides=(32,))
@@ -174,4 +188,32 @@ class DetrConfig(Frozen):
         return self
 
 
-ModelConfig = Annotated[TwoStageConfig | RetinaNetConfig | DetrConfig, Field(discriminator="family")]
+class PluginConfig(Architecture):
+    """The base of a family that plugs in: what the rest of rdet2 reads of any model, and how to build it."""
+
+    family: str
+    input: Preprocessing
+    backbone: BackboneConfig
+    tree: TreeConfig
+    output: OutputConfig
+
+    def build(self, classes: int, pretrained: bool) -> "DetectionModel":
+        raise NotImplementedError
+
+    def check_training(self, train: "TrainConfig") -> None:
+        """Raises ValueError for a way of training that this family cannot follow."""
+
+
+OwnConfig = TwoStageConfig | RetinaNetConfig | DetrConfig
+_OWN = TypeAdapter[OwnConfig](Annotated[OwnConfig, Field(discriminator="family")])
+
+
+def _of_its_family(value: object) -> OwnConfig | PluginConfig:
+    if isinstance(value, dict) and (family := value.get("family")) not in ("two-stage", "retinanet", "detr"):
+        for recipe in plugins.presets().values():
+            if recipe.model.family == family:
+                return recipe.model.model_validate(value)
+    return value if isinstance(value, PluginConfig) else _OWN.validate_python(value)
+
+
+ModelConfig = Annotated[OwnConfig | PluginConfig, PlainValidator(_of_its_family), SerializeAsAny()]

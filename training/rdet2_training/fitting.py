@@ -34,7 +34,7 @@ def fitted(recipe: Recipe, images: Sequence[LabelledImage]) -> list[str]:
     model, wanted = recipe.model, recipe.train.fit
     images = list(images[:: 1 + len(images) // MOST_IMAGES])
     objects = _objects(images)
-    if model.family != "two-stage" or not len(objects.sides):
+    if not isinstance(model, TwoStageConfig) or not len(objects.sides):
         return []
 
     side = model.input.long_side
@@ -59,7 +59,7 @@ def fitted(recipe: Recipe, images: Sequence[LabelledImage]) -> list[str]:
 def _objects(images: Sequence[LabelledImage]) -> Objects:
     labels = np.concatenate([image.labels for image in images])
     long_sides = np.repeat([max(image.size) for image in images], [len(image.labels) for image in images])
-    taught = ~(labels["crowd"] | labels["difficult"])
+    taught = np.concatenate([image.counted for image in images])
     boxes, classes = labels["box"][taught].astype(np.float64), labels["class"][taught]
     widths, heights = (boxes[:, 2:] - boxes[:, :2]).T
     return Objects(np.sqrt(widths * heights) / long_sides[taught], heights / widths, 1 / np.bincount(classes)[classes])

@@ -51,12 +51,12 @@ def settings(name: str) -> dict[str, Any]:
 
 
 def _checkpoint(name: str) -> Checkpoint | None:
-    if name in presets.PRESETS:
+    if name in presets.names():
         return None
     try:
         folder = sources.locate_checkpoint(name)
     except Rdet2Error as error:
-        raise Rdet2Error(f"{error}; the presets are {', '.join(presets.PRESETS)}") from error
+        raise Rdet2Error(f"{error}; the presets are {', '.join(presets.names())}") from error
     return Checkpoint.read(folder)
 
 

@@ -4,10 +4,13 @@ from typing import get_args
 
 from rdet2.canvas import Preprocessing
 from rdet2.errors import Rdet2Error
+from rdet2_training import plugins
 from rdet2_training.config import (
     BackboneConfig,
     DenseConfig,
+    DetrConfig,
     ModelConfig,
+    PluginConfig,
     ProposalConfig,
     PyramidConfig,
     RetinaNetConfig,
@@ -139,15 +142,22 @@ PRESETS = {
 }
 
 
+def names() -> list[str]:
+    return [*PRESETS, *plugins.presets()]
+
+
 def preset(name: str) -> Recipe:
-    if name not in PRESETS:
-        raise Rdet2Error(f"no preset {name!r}; choose from {', '.join(PRESETS)}")
-    return PRESETS[name]
+    if recipe := PRESETS.get(name) or plugins.presets().get(name):
+        return recipe
+    raise Rdet2Error(f"no preset {name!r}; choose from {', '.join(names())}")
 
 
 def fine_tuning(model: ModelConfig) -> Recipe:
     """The recipe for `--init`: that model's architecture, with the rates and freezing that suit it."""
-    if model.family == "detr":  # DETR has seen short sides from 480 up, and 512 costs 40% of 800
+    if isinstance(model, PluginConfig):
+        kin = [recipe for recipe in plugins.presets().values() if recipe.model.family == model.family]
+        return Recipe(model=model, train=max(kin, key=lambda recipe: recipe.model.backbone == model.backbone).train)
+    if isinstance(model, DetrConfig):  # DETR has seen short sides from 480 up, and 512 costs 40% of 800
         short, long = min(model.input.short_side, 512), min(model.input.long_side, 832)
         smaller = model.model_copy(update={"input": Preprocessing(short_side=short, long_side=long)})
         return Recipe(model=smaller, train=FROZEN_DETR)

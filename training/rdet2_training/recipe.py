@@ -7,11 +7,11 @@ from functools import reduce
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from rdet2.errors import Rdet2Error, first_fault
 from rdet2.schema import Frozen
-from rdet2_training.config import Fraction, ModelConfig
+from rdet2_training.config import Fraction, ModelConfig, PluginConfig
 
 Fittable = Literal[
     "model.input",
@@ -59,6 +59,12 @@ class TrainConfig(Frozen):
 class Recipe(Frozen):
     model: ModelConfig
     train: TrainConfig = TrainConfig()
+
+    @model_validator(mode="after")
+    def _the_model_can_train_so(self) -> Self:
+        if isinstance(self.model, PluginConfig):
+            self.model.check_training(self.train)
+        return self
 
     def with_settings(self, settings: Sequence[str]) -> Self:
         """Apply `key=value` pairs such as `model.tree.variant=B`. Values are YAML. What is set is no longer fitted."""

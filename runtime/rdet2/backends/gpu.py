@@ -11,10 +11,9 @@ from rdet2.canvas import Canvas, Preprocessing
 from rdet2.detections import Outputs
 from rdet2.manifest import Limits
 
-OUTPUTS = (*Outputs._fields, "converged")  # converged [B]: 1 where NMS reached its fixed point
 STREAMS = 2  # for each GPU: one's copies overlap the other's compute
 
-FixedRunner = Callable[[Sequence[Canvas]], Sequence[NDArray[Any]]]  # returns OUTPUTS, perhaps with spare slots
+FixedRunner = Callable[[Sequence[Canvas]], Sequence[NDArray[Any]]]  # the outputs of `tensors`, with spare slots
 
 
 def padded_size(batch: int) -> int:
@@ -40,7 +39,8 @@ def tensors(pixels: tuple[int, ...], limits: Limits) -> dict[str, tuple[type, tu
         "classes": (np.int32, (batch, detections)),
         "counts": (np.int32, (batch,)),
         **({"leaves": (np.float32, (batch, detections, limits.leaves, 7))} if limits.leaves else {}),
-        "converged": (np.int32, (batch,)),
+        **({"proposals": (np.float32, (batch, limits.proposals, 4))} if limits.proposals else {}),
+        "converged": (np.int32, (batch,)),  # 1 where NMS reached its fixed point
     }
 
 

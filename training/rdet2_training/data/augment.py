@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
 
 def teaching_classes(image: LabelledImage) -> NDArray[np.int64]:
-    return np.where(image.labels["crowd"] | image.labels["difficult"], IGNORED, image.labels["class"])
+    return np.where(image.counted, image.labels["class"], IGNORED)
 
 
 class Augmenter:

@@ -28,6 +28,11 @@ class LabelledImage(NamedTuple):
     labels: NDArray[np.void]  # [G] of LABEL; boxes in upright pixels, classes as positions in the class list
     id: int | None = None  # COCO's image id
 
+    @property
+    def counted(self) -> NDArray[np.bool_]:
+        """[G] which labels are objects to learn and to find. Crowds and difficult ones are neither."""
+        return np.asarray(~(self.labels["crowd"] | self.labels["difficult"]))
+
 
 class _Fitted(NamedTuple):
     entry: Entry

@@ -46,7 +46,7 @@ def match(images: Iterable[LabelledImage], classes: Sequence[Category], found: I
         labels = image.labels
         objects, guesses = np.zeros(len(labels), OBJECT), np.zeros(len(detections), GUESS)
         objects["image"], objects["box"], objects["class"] = index, labels["box"], labels["class"]
-        objects["counts"] = ~(labels["crowd"] | labels["difficult"])
+        objects["counts"] = image.counted
         guesses["image"], guesses["box"], guesses["score"] = index, detections.boxes, detections.scores
         guesses["class"] = [positions.get(label, -1) for label in detections.labels]
         guesses = _by_falling_score(guesses[guesses["class"] >= 0])

@@ -12,6 +12,7 @@ from rdet2.errors import Rdet2Error
 from rdet2.schema import Category, Frozen
 from rdet2_training.data.verify import LabelledImage
 from rdet2_training.evaluation.matching import match, xywh
+from rdet2_training.evaluation.recall import ProposalRecall, proposal_recall
 from rdet2_training.evaluation.voc07 import voc07_map
 
 
@@ -26,12 +27,15 @@ class Scores(Frozen):
     ap_large: float | None
     per_class: dict[str, float | None]
     voc07_map: float | None = None
+    proposals: ProposalRecall | None = None
 
     def overall(self) -> dict[str, float]:
         """The figures that are defined, under the names that people read."""
         coco = {"AP": self.ap, "AP50": self.ap50, "AP75": self.ap75}
         sizes = {"AP small": self.ap_small, "AP medium": self.ap_medium, "AP large": self.ap_large}
         named = {**coco, **sizes, "VOC07 mAP": self.voc07_map}
+        if self.proposals:
+            named |= {"Proposal recall50": self.proposals.recall50, "Proposal recall70": self.proposals.recall70}
         return {name: value for name, value in named.items() if value is not None}
 
 
@@ -70,6 +74,7 @@ def evaluate(images: Sequence[LabelledImage], classes: Sequence[Category], found
         ap_large=_mean(precision[..., 3]),
         per_class={name: _mean(precision[:, :, position, 0]) for name, position in positions.items()},
         voc07_map=voc07_map(match(images, classes, found)),
+        proposals=proposal_recall(images, found),
     )
 
 

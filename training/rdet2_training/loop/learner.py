@@ -36,7 +36,9 @@ class Objective(nn.Module):
 
 class Learner:
     def __init__(self, model: DetectionModel, config: TrainConfig, total_steps: int, accelerator: Accelerator) -> None:
-        self.config, self.total_steps, self.accelerator = config, total_steps, accelerator
+        self.config, self.accelerator = config, accelerator
+        self.phase_steps = math.ceil(total_steps / model.phases)
+        model.in_training_run = True
         self.model = model.to(accelerator.device).train()
         self.average = copy.deepcopy(model).eval().requires_grad_(False)  # what is evaluated and saved
         for layer in _frozen_layers(model, config):
@@ -70,9 +72,12 @@ class Learner:
         ]
 
     def rate(self, step: int) -> float:
-        return learning_rate(self.config, step, self.total_steps)
+        return learning_rate(self.config, step % self.phase_steps, self.phase_steps)
 
     def learn(self, batch: Batch, step: int) -> dict[str, float]:
+        self.model.enter(step // self.phase_steps)
+        if step % self.phase_steps == 0:
+            self.optimiser.state.clear()
         for group in self.optimiser.param_groups:
             group["lr"] = group["share"] * self.rate(step)
         inputs, sizes, targets = send_to_device(batch[:3], self.accelerator.device, non_blocking=True)

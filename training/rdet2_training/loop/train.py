@@ -5,10 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 
 import torch
-from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
+from accelerate.utils import send_to_device
 from rich.console import Console
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from rdet2.backends.base import cores
@@ -22,7 +25,7 @@ from rdet2_training.loop.features import EncodedBatches, FeatureCache
 from rdet2_training.loop.learner import Learner
 from rdet2_training.loop.run import Plan, Progress, Run
 from rdet2_training.loop.validation import detect_all
-from rdet2_training.models.base import DetectionModel
+from rdet2_training.models.base import DetectionModel, Targets
 
 MOST_CACHED = 5000  # images; so little of a larger set would fit that the memory is better left free
 
@@ -30,7 +33,7 @@ MOST_CACHED = 5000  # images; so little of a larger set would fit that the memor
 def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console: Console) -> None:
     """Train `model` to the end of the plan, from wherever the run's folder says it stopped."""
     config, validation = plan.recipe.train, dataset.split("val")
-    accelerator = _accelerator()
+    accelerator = _accelerator(in_phases=model.phases > 1)
     device, leads = accelerator.device, accelerator.is_main_process
     if config.batch_size % accelerator.num_processes:
         raise Rdet2Error(f"train.batch_size must be a multiple of the {accelerator.num_processes} processes")
@@ -71,6 +74,7 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
             metrics |= {f"loss_{name}": mean for name, mean in zip(totals, means.tolist(), strict=True)}
             scores = None
             if epoch % config.eval_every == 0 or epoch == config.epochs:
+                learner.average.refit(partial(_one_epoch, Batches(images, plan.recipe), device))
                 found = detect_all(learner.average, cache, plan, [image.path for image in validation])
                 scores = evaluate(validation, dataset.classes, found)
                 metrics |= {"ap": scores.ap, "ap50": scores.ap50}
@@ -91,13 +95,21 @@ def train(model: DetectionModel, dataset: Dataset, plan: Plan, run: Run, console
     accelerator.end_training()
 
 
-def _accelerator() -> Accelerator:
-    # The other processes wait while the first one validates.
-    patience = [InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=2))]
+def _one_epoch(batches: Batches, device: torch.device) -> Iterator[tuple[Tensor, Tensor, Targets]]:
+    for step in range(batches.per_epoch):
+        batch = batches[step]
+        yield send_to_device((batch.inputs[0], batch.sizes, batch.targets), device)
+
+
+def _accelerator(in_phases: bool) -> Accelerator:
+    handlers = [
+        InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=2)),  # the others wait while the first validates
+        DistributedDataParallelKwargs(find_unused_parameters=in_phases),
+    ]
     if not torch.cuda.is_available():
-        return Accelerator(cpu=True, kwargs_handlers=patience)
+        return Accelerator(cpu=True, kwargs_handlers=handlers)
     precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return Accelerator(mixed_precision=precision, kwargs_handlers=patience)
+    return Accelerator(mixed_precision=precision, kwargs_handlers=handlers)
 
 
 def _loader(batches: Batches, steps: range, accelerator: Accelerator) -> Iterator[Batch]:

@@ -1,6 +1,6 @@
 """What every detector takes and returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -23,6 +23,9 @@ class Targets(NamedTuple):
     classes: Tensor  # [B, G]
 
 
+Examples = Callable[[], Iterable[tuple[Tensor, Tensor, Targets]]]  # each call: the training set's pixels, sizes, labels
+
+
 class Predictions(NamedTuple):
     """The tensors of `rdet2.detections.Outputs`."""
 
@@ -31,6 +34,7 @@ class Predictions(NamedTuple):
     classes: Tensor
     counts: Tensor
     leaves: Tensor
+    proposals: Tensor | None = None
 
     @classmethod
     def from_ranked(
@@ -38,8 +42,11 @@ class Predictions(NamedTuple):
     ) -> "Predictions":
         return cls(boxes, scores, classes.int(), (scores > config.score_floor).float().sum(1).int(), leaves)
 
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in self if tensor is not None]
+
     def to_numpy(self) -> Outputs:
-        return Outputs(*(tensor.cpu().numpy() for tensor in self))
+        return Outputs(*(tensor.cpu().numpy() for tensor in self.tensors()))
 
 
 class Normalise(nn.Module):
@@ -72,6 +79,10 @@ class DetectionModel(nn.Module):
     backbone: nn.Module
     head: Head
 
+    proposal_count = 0  # rows of `Predictions.proposals`, if it has them
+    phases = 1  # equal parts of a run, each with its own schedule and optimiser state
+    in_training_run = False  # where the same images come again, so that work on them is worth keeping
+
     def forward(self, pixels: Tensor, sizes: Tensor, operators: Operators = EAGER) -> Predictions:
         """Pixels [B, H, W, 3] uint8 and sizes [B, 2] → final detections."""
         return self.decode(self.encode(pixels, sizes), sizes, operators)
@@ -86,6 +97,12 @@ class DetectionModel(nn.Module):
     def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
         """Each term is a mean over images, so that splitting a batch among processes changes nothing."""
         raise NotImplementedError
+
+    def enter(self, phase: int) -> None:
+        """Called before each training step."""
+
+    def refit(self, examples: Examples) -> None:
+        """Fits whatever gradients do not train. Called before an epoch is scored."""
 
     @property
     def heads(self) -> list[Head]:

@@ -2,7 +2,7 @@
 
 import torch
 
-from rdet2_training.config import ModelConfig
+from rdet2_training.config import ModelConfig, PluginConfig
 from rdet2_training.models.base import DetectionModel
 from rdet2_training.models.detr import Detr
 from rdet2_training.models.retinanet import RetinaNet
@@ -12,7 +12,9 @@ from rdet2_training.models.two_stage import TwoStageDetector
 def build_model(config: ModelConfig, classes: int, pretrained: bool = False) -> DetectionModel:
     """`pretrained` fetches the backbone's ImageNet weights."""
     model: DetectionModel
-    if config.family == "two-stage":
+    if isinstance(config, PluginConfig):
+        model = config.build(classes, pretrained)
+    elif config.family == "two-stage":
         model = TwoStageDetector(config, classes, pretrained)
     elif config.family == "retinanet":
         model = RetinaNet(config, classes, pretrained)

@@ -12,9 +12,10 @@ from rdet2_training.draws import Draws
 from rdet2_training.models import boxes
 from rdet2_training.models.anchors import Anchors
 from rdet2_training.models.base import Targets
-from rdet2_training.models.operators import Operators
+from rdet2_training.models.operators import EAGER, Operators
 from rdet2_training.models.pyramid import convolution
 from rdet2_training.models.ranking import take, top
+from rdet2_training.models.regression import SMOOTH_BELOW
 from rdet2_training.models.sampling import match, sample
 from rdet2_training.precision import full_precision
 
@@ -29,6 +30,8 @@ class Level(NamedTuple):
 
 
 class ProposalNetwork(nn.Module):
+    smooth_below = SMOOTH_BELOW
+
     def __init__(self, config: ProposalConfig, pyramid: PyramidConfig, strides: tuple[int, ...]) -> None:
         super().__init__()
         self.config = config
@@ -55,10 +58,17 @@ class ProposalNetwork(nn.Module):
             levels.append(Level(anchors, outputs[..., 0], outputs[..., 1:]))
         return levels
 
-    def propose(
+    def propose(self, maps: list[Tensor], sizes: Tensor, operators: Operators) -> tuple[Tensor, Tensor]:
+        """RoIs [B, R, 4], and which of them are real [B, R]."""
+        return self._best(self(maps), sizes, self.config.candidates, self.config.count, operators)
+
+    @torch.no_grad()
+    def propose_for_training(self, levels: list[Level], sizes: Tensor) -> tuple[Tensor, Tensor]:
+        return self._best(levels, sizes, self.config.train_candidates, self.config.train_count, EAGER)
+
+    def _best(
         self, levels: list[Level], sizes: Tensor, candidates: int, count: int, operators: Operators
     ) -> tuple[Tensor, Tensor]:
-        """RoIs [B, count, 4], and which of them are real [B, count]."""
         picks = []
         for level in levels:
             scores, positions = top(level.logits.sigmoid(), candidates)
@@ -80,5 +90,5 @@ class ProposalNetwork(nn.Module):
         anchors, logits, deltas = (take(field, chosen.positions) for field in (anchors, logits, deltas))
         objectness = F.binary_cross_entropy_with_logits(logits, chosen.positive.float(), reduction="none")
         wanted = CODER.encode(chosen.targets.boxes, anchors)
-        regression = F.smooth_l1_loss(deltas, wanted, beta=1 / 9, reduction="none").sum(2)
+        regression = F.smooth_l1_loss(deltas, wanted, beta=self.smooth_below, reduction="none").sum(2)
         return {"rpn_class": (objectness * chosen.valid).mean(), "rpn_box": (regression * chosen.positive).mean()}

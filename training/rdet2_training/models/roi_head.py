@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor, nn
 
-from rdet2_training.config import PyramidConfig, TwoStageConfig
+from rdet2_training.config import PyramidConfig, RoiHeadConfig, TreeConfig
 from rdet2_training.models.pyramid import convolution
 from rdet2_training.tree.head import TreeHead
 from rdet2_training.tree.variants import OnGrid, dense, grow_tree
@@ -22,8 +22,7 @@ class Residual(nn.Module):
         return result
 
 
-def roi_head(config: TwoStageConfig, classes: int) -> TreeHead:
-    rois, channels = config.rois, config.pyramid.channels
+def roi_head(rois: RoiHeadConfig, tree: TreeConfig, channels: int, classes: int) -> TreeHead:
     grid = (rois.size, rois.size, channels)
     flat, width = math.prod(grid), rois.width
 
@@ -33,7 +32,7 @@ def roi_head(config: TwoStageConfig, classes: int) -> TreeHead:
     def around(trunk: list[nn.Module], inputs: int) -> tuple[list[nn.Module], list[nn.Module], list[nn.Module]]:
         """The last fc layer is shared, except in T, where each task has its own."""
         last = dense(inputs, width)
-        return (trunk, last, dense(inputs, width)) if config.tree.variant == "T" else (trunk + last, [], [])
+        return (trunk, last, dense(inputs, width)) if tree.variant == "T" else (trunk + last, [], [])
 
     def bottleneck(narrow: int) -> nn.Module:
         body = [*conv(width, narrow, 1), nn.ReLU(), *conv(narrow, narrow, 3), nn.ReLU(), *conv(narrow, width, 1)]
@@ -52,4 +51,4 @@ def roi_head(config: TwoStageConfig, classes: int) -> TreeHead:
             blocks = [Residual(widen, conv(channels, width, 1)), *(bottleneck(width // 4) for _ in range(BOTTLENECKS))]
             layers = [], dense(flat, width) + dense(width, width), [OnGrid(grid, *blocks, nn.AdaptiveAvgPool2d(1))]
     boxes = classes if rois.class_specific_boxes else 1
-    return grow_tree(config.tree, layers, grid, width, classes, boxes, background=rois.class_loss == "cross_entropy")
+    return grow_tree(tree, layers, grid, width, classes, boxes, background=rois.class_loss == "cross_entropy")

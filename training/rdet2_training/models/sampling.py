@@ -78,6 +78,18 @@ def sample(
     return Samples(positions, ranks >= 0, ranks >= 2, Targets(*(take(field, objects) for field in targets)))
 
 
+def sample_rois(
+    rois: Tensor, valid: Tensor, targets: Targets, iou: Tensor | float, count: int, draws: Draws, balanced: bool = False
+) -> tuple[Tensor, Samples, Matches]:
+    """`count` RoIs an image, up to a quarter of them positive; and the matches of all, the proposals first."""
+    # The labelled boxes are RoIs too, so that the head has positives before the RPN has learnt.
+    rois, valid = torch.cat([rois, targets.boxes], 1), torch.cat([valid, targets.classes >= 0], 1)
+    matches = match(rois, targets, iou, iou, rescue=False)
+    matches = matches._replace(positive=matches.positive & valid, negative=matches.negative & valid)
+    chosen = sample(matches, targets, count, count // 4, draws, iou if balanced else None)
+    return take(rois, chosen.positions), chosen, matches
+
+
 def _in_turns(lots: Tensor, groups: Tensor) -> Tensor:
     """New lots in (0, 1], under which every group's first draw beats any group's second, and so on."""
     order = (groups + lots.double()).argsort(dim=1)

@@ -42,7 +42,8 @@ def training_curves(folder: Path) -> list[Curve]:
         lines = {name: [row.get(key, np.nan) for row in rows] for key, name in keys.items()}
         return line_chart("epoch", [row["epoch"] for row in rows], lines, fractions=best is not None, mark=best)
 
-    terms = {key: key.removeprefix("loss_").replace("_", " ") for key in epochs[0] if key.startswith("loss_")}
+    logged = [key for row in epochs for key in row if key.startswith("loss_")]  # phases differ in their terms
+    terms = {key: key.removeprefix("loss_").replace("_", " ") for key in logged}
     curves = [Curve("Training loss", chart(epochs, {"loss": "total", **terms}))]
     if scored := [row for row in epochs if "ap" in row]:
         best = max(reversed(scored), key=lambda row: row["ap"])["epoch"]

@@ -1,0 +1,146 @@
+"""R-CNN: each proposal is cut out, warped and sent through the network on its own."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rdet2_training.draws import Draws
+from rdet2_training.lineage import linear_models, search
+from rdet2_training.lineage.config import RcnnConfig
+from rdet2_training.lineage.vgg import inherit_fc_layers
+from rdet2_training.models import boxes
+from rdet2_training.models.backbone import create_backbone, feature_maps
+from rdet2_training.models.base import DetectionModel, Examples, Normalise, Predictions, Targets
+from rdet2_training.models.operators import EAGER, Operators
+from rdet2_training.models.ranking import rank, suppress
+from rdet2_training.models.sampling import match, sample_rois
+from rdet2_training.tree import losses
+from rdet2_training.tree.head import Decisions, Head, Leaves
+from rdet2_training.tree.variants import dense
+
+CODER = boxes.BoxCoder(1, 1)
+CHUNK = 64  # warps in the network at once
+
+
+def warp(image: Tensor, regions: Tensor, side: int, context: int) -> Tensor:
+    """A normalised image [3, H, W] and regions [R, 4] → [R, 3, side, side]. Outside it lies 0, the mean colour."""
+    steps = (torch.arange(side, device=image.device) + 0.5 - context) / (side - 2 * context)  # 0 to 1 over the region
+    x = torch.lerp(regions[:, :1], regions[:, 2:3], steps) / image.shape[2]
+    y = torch.lerp(regions[:, 1:2], regions[:, 3:], steps) / image.shape[1]
+    grid = 2 * torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), 3) - 1
+    warps = F.grid_sample(image.float().expand(len(regions), -1, -1, -1), grid, align_corners=False)
+    return warps.to(image.dtype, memory_format=torch.channels_last)
+
+
+class RegionHead(Head):
+    """fc6 and fc7, the softmax that fine-tunes them, and the SVMs and regressions that are fitted afterwards."""
+
+    current: Tensor  # 1 if those were fitted to the network as it is now
+
+    def __init__(self, inputs: int, width: int, classes: int) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.trunk = nn.Sequential(*dense(inputs, width), *dense(width, width))
+        self.class_leaves = Leaves(width, classes + 1, 1, std=0.01)
+        self.svms = Leaves(width, classes, 1, std=0).requires_grad_(False)
+        self.regressions = Leaves(inputs, 4 * classes, 1, std=0).requires_grad_(False)
+        self.register_buffer("current", torch.zeros(()))
+
+    def forward(self, pooled: Tensor, valid: Tensor, svms: bool = False, regress: bool = False) -> Decisions:
+        logits = (self.svms if svms else self.class_leaves)(self.trunk(pooled))
+        return Decisions.unpack(logits, self.regressions(pooled) * regress, None, 1)
+
+    def class_rows(self) -> list[Tensor]:
+        return [tensor[None] for tensor in self.class_leaves.parameters()]
+
+    def box_rows(self) -> list[Tensor]:
+        return []
+
+
+class Rcnn(DetectionModel):
+    head: RegionHead
+
+    def __init__(self, config: RcnnConfig, classes: int, pretrained: bool = False) -> None:
+        super().__init__()
+        self.config, self.classes, self.proposal_count = config, classes, config.search.count
+        self.normalise = Normalise()
+        self.backbone, (channels,) = create_backbone(config.backbone, pretrained)
+        self.head = RegionHead(config.regions.size**2 * channels, config.regions.width, classes)
+        if pretrained:
+            inherit_fc_layers(self.head.trunk, config.backbone.name)
+
+    def encode(self, pixels: Tensor, sizes: Tensor) -> list[Tensor]:
+        """Regions share no features: this gives the images and their proposals."""
+        return [self.normalise(pixels, sizes), search.propose(pixels, sizes, self.config.search, self.in_training_run)]
+
+    def decode(self, features: list[Tensor], sizes: Tensor, operators: Operators = EAGER) -> Predictions:
+        (images, regions), config, fitted = features, self.config, bool(self.head.current == 1)
+        valid, svms = regions.any(2), fitted and config.classifier == "svm"
+        decisions = self.head(self._pooled(images, regions, valid), valid, svms, fitted and config.regress_boxes)
+        # An SVM's margin goes through a sigmoid, which puts its boundary at the usual threshold of 0.5.
+        scores = decisions.probabilities(exclusive=not svms)[..., : self.classes] * valid[..., None]
+        candidates = rank(scores, decisions, regions, config.output.candidates, exclusive=not svms)
+        return suppress(candidates, CODER, self.classes, sizes, config.output, operators)._replace(proposals=regions)
+
+    def enter(self, phase: int) -> None:
+        linear_models.scikit_learn()  # if it is missing, say so before the fine-tuning
+        self.head.current.zero_()  # this reaches the averaged model too, and takes its flag off 1
+
+    def losses(self, features: list[Tensor], sizes: Tensor, targets: Targets, draws: Draws) -> dict[str, Tensor]:
+        (images, regions), config = features, self.config.regions
+        regions, chosen, _ = sample_rois(regions, regions.any(2), targets, config.positive_iou, config.samples, draws)
+        decisions = self.head(self._pooled(images, regions, chosen.valid), chosen.valid)
+        classes = torch.where(chosen.positive, chosen.targets.classes, self.classes)
+        return {"class": (losses.class_loss(decisions, classes, 0, draws) * chosen.valid).mean()}
+
+    @torch.no_grad()
+    def refit(self, examples: Examples) -> None:
+        """One pass for the SVMs' positives, which are the labelled boxes alone, and one over the proposals."""
+        config, head = self.config, self.head
+        labelled = [
+            (head.trunk(self._pooled(self.normalise(pixels, sizes), targets.boxes, real))[real], targets.classes[real])
+            for pixels, sizes, targets in examples()
+            for real in [targets.classes >= 0]
+        ]
+        positives, classes = (torch.cat(field).cpu() for field in zip(*labelled, strict=True))
+        svms = [linear_models.Svm(positives[classes == each], config.svms.cost) for each in range(self.classes)]
+        ridges = [linear_models.Ridge(head.inputs, config.ridge.penalty) for _ in svms]
+
+        for regions, pooled, features, (objects, classes) in self._described_proposals(examples):
+            iou = config.ridge.positive_iou
+            nearest, _, close, outside_crowds = (
+                field[0] for field in match(regions[None], Targets(objects[None], classes[None]), iou, iou, False)
+            )
+            touches = boxes.iou(regions[:, None], objects) >= config.svms.negative_iou
+            for each, (svm, ridge) in enumerate(zip(svms, ridges, strict=True)):
+                svm.mine(features[(close | outside_crowds) & ~touches[:, classes == each].any(1)])
+                own = close & (classes[nearest] == each)
+                ridge.add(pooled[own], CODER.encode(objects[nearest[own]], regions[own]))
+
+        for layer, fitted in ((head.svms, [svm.fit() for svm in svms]), (head.regressions, [r.fit() for r in ridges])):
+            for parameter, rows in zip(layer.parameters(), zip(*fitted, strict=True), strict=True):
+                parameter.copy_(torch.cat(rows))
+        head.current.fill_(1)
+
+    def _described_proposals(self, examples: Examples) -> Iterator[tuple[Tensor, Tensor, Tensor, Targets]]:
+        """For each image, on the CPU: its proposals, their pooled and fc7 features, and its labels."""
+        for pixels, sizes, targets in examples():
+            images, regions = self.encode(pixels, sizes)
+            pooled = self._pooled(images, regions, valid := regions.any(2))
+            for row, real in enumerate(valid):
+                if real.any():
+                    own, labels = pooled[row, real], Targets(*(field[row].cpu() for field in targets))
+                    yield regions[row, real].cpu(), own.cpu(), self.head.trunk(own).cpu(), labels
+
+    def _pooled(self, images: Tensor, regions: Tensor, valid: Tensor) -> Tensor:
+        """pool₅, [B, R, size·size·channels]. Padding skips the network, and is 0."""
+        config, wanted = self.config.regions, valid.clone()
+        wanted[:, 0] = True  # so that an empty image too gives every weight a gradient
+        parts = []
+        for image, own, real in zip(images, regions, wanted, strict=True):
+            for chunk in own[real].split(CHUNK):
+                (maps,) = feature_maps(self.backbone, warp(image, chunk, config.warp, config.context))
+                parts.append(F.adaptive_max_pool2d(maps, config.size).permute(0, 2, 3, 1).flatten(1))
+        return parts[0].new_zeros(*valid.shape, self.head.inputs).index_put((wanted,), torch.cat(parts))
