@@ -1,6 +1,8 @@
 """Models small enough for tests, and ways to run and compare them."""
 
+import os
 import subprocess
+import sys
 
 import numpy as np
 import torch
@@ -90,6 +92,14 @@ def rdet2(*arguments, check=True, **options):
     result = subprocess.run([*RDET2, *map(str, arguments)], capture_output=True, text=True, **options)
     assert not check or result.returncode == 0, result.stderr
     return result
+
+
+def rdet2_in_two_processes(*arguments):
+    """Under torchrun, on the CPU and over loopback."""
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "rdet2_cli"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run([*torchrun, *map(str, arguments)], check=True, env=environment)
 
 
 def assert_same(actual, expected, pixels=0.05):

@@ -46,10 +46,13 @@ def bench(
         raise Rdet2Error("give --images or --data, not both")
     files, score = _labelled(data) if data else (_unlabelled(images), None)
     wanted = Options(device or "auto", backend or "auto")
+    choose(wanted)  # refuses what this machine cannot do; `auto` is left to the server, since it depends on the model
     rows = []
     for model in models or [sources.DEFAULT]:
-        for options in usable(wanted) if every_backend else [choose(wanted)]:
-            status.print(f"Timing {sources.name_of(model)} on {options.backend}, {options.device}")
+        for options in usable(wanted) if every_backend else [wanted]:
+            status.print(
+                f"Timing {sources.name_of(model)}" + f" on {options.backend}, {options.device}" * every_backend
+            )
             arguments = [model, "--backend", options.backend, "--device", options.device, "--timeout", "3600"]
             arguments += ["--max-batch", str(max_batch)] if max_batch else []
             rows.append(_measure(arguments, files, clients, seconds, score))

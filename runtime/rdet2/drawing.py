@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from rdet2.detections import Detections
 
 
+def hue(number: int) -> float:
+    """A class's, in degrees. Golden-angle steps keep neighbours apart."""
+    return number * 137.5 % 360
+
+
 def draw(source: ImageSource, detections: "Detections") -> Image.Image:
     """A copy of the upright image, with each object boxed and named in its class's colour."""
     image = decode(source).image.copy()
@@ -20,7 +25,7 @@ def draw(source: ImageSource, detections: "Detections") -> Image.Image:
     pen, font = ImageDraw.Draw(image), ImageFont.load_default(6 + 4 * unit)
     rows = zip(boxes.tolist(), detections.labels, detections.class_ids, detections.scores, strict=True)
     for box, label, class_id, score in reversed(list(rows)):  # the best on top
-        colour = f"hsl({class_id * 137.5 % 360:.0f}, 90%, 65%)"  # golden-angle steps keep neighbours apart
+        colour = f"hsl({hue(class_id):.0f}, 90%, 65%)"
         text = f"{label} {score:.2f}"
         _, _, width, height = pen.textbbox((0, 0), text, font)
         left, top = max(0, min(box[0], image.width - width - 2 * unit)), max(0, box[1] - height - unit)

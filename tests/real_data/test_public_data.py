@@ -1,6 +1,9 @@
+import json
+
 import numpy as np
 import pytest
 
+import tiny
 from rdet2 import Client
 from rdet2.images import SUFFIXES, decode
 from rdet2_cli.harness import serving
@@ -35,6 +38,12 @@ def test_the_built_in_models_keep_their_accuracy_through_http(data, model, name,
         scores = evaluate(images, dataset.classes, Client(server.url).detect_many([each.path for each in images], 0))
     assert scores.ap >= ap
     assert scores.ap50 >= ap50
+
+
+@pytest.mark.parametrize("preset", ["rcnn-small", "fast-rcnn-small", "faster-rcnn-small"])
+def test_the_small_lineage_presets_learn_bccd_in_one_epoch(data, tmp_path, preset):
+    tiny.rdet2("train", data / "bccd_voc", "--preset", preset, "--out", tmp_path, "--epochs", 1, "--no-report")
+    assert json.loads((tmp_path / "metrics.jsonl").read_text())["ap50"] >= 0.3
 
 
 def test_every_ordinary_image_file_decodes(data):

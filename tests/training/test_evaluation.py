@@ -201,3 +201,13 @@ def test_a_collapsed_tree_is_named():
 def test_no_routing_without_a_tree_or_a_confident_detection():
     plain, faint = with_leaves([(0, 0.9, 1, 1)]), with_leaves([(0, 0.1, 0.5, 0.5)] * 2, score=0.1)
     assert [routing(found) for found in ([], [guessed((square(0), 0.9, 0))], [plain], [faint])] == [None] * 4
+
+
+def test_proposal_recall_counts_the_objects_that_some_proposal_reaches():
+    labels = [([0, 100 * row, 100, 100 * row + 50], row % 3, 5000, False, row == 3) for row in range(4)]
+    proposals = np.array([[0, 0, 80, 50], [0, 0, 75, 50], [0, 100, 60, 150], [0, 200, 40, 250]], np.float32)
+    nothing, images = detections([], [], []), [image(*labels), image(labels[0]), image()]
+    found = [replace(nothing, proposals=each) for each in (proposals, proposals[:0], proposals[:2])]
+    recall = evaluate(images, CLASSES, found).proposals  # best IoUs: 0.8, 0.6, 0.4, a difficult object's, and 0
+    assert (recall.per_image, recall.recall50, recall.recall70) == (2, 2 / 4, 1 / 4)
+    assert evaluate(images, CLASSES, [nothing] * 3).proposals is None

@@ -20,6 +20,7 @@ import tiny
 from rdet2 import Detector, Rdet2Error
 from rdet2.canvas import stack
 from rdet2_cli.harness import serving
+from rdet2_export.bundling import export_bundle
 from rdet2_export.fold import fold
 from rdet2_training import inspection, presets
 from rdet2_training.checkpoint import Checkpoint, save_checkpoint
@@ -56,6 +57,10 @@ TREE, ALTERNATING = "model.tree.variant=M", "model.alternating=true"
 
 def recipe(name, *settings):
     return presets.preset(name).with_settings([*COMMON, *OWN[name], *settings])
+
+
+def options(name, *settings):
+    return ["--preset", name, *(word for each in (*COMMON, *OWN[name], *settings) for word in ("--set", each))]
 
 
 @pytest.fixture(scope="module")
@@ -243,9 +248,8 @@ def test_the_fold_keeps_the_answers_and_fp16_runs(data, name):
 def test_each_system_trains_evaluates_and_serves(data, tmp_path, case):
     name, *settings = case.split()
     epochs = 16 if ALTERNATING in settings else 8
-    settings += [*COMMON, *OWN[name], f"train.eval_every={epochs}"]
-    words = [word for setting in settings for word in ("--set", setting)]
-    tiny.rdet2("train", data, "--preset", name, "--out", tmp_path / "run", "--epochs", epochs, *words)
+    chosen = options(name, *settings, f"train.eval_every={epochs}")
+    tiny.rdet2("train", data, "--out", tmp_path / "run", "--epochs", epochs, *chosen)
     scores = json.loads(tiny.rdet2("eval", tmp_path / "run", data, "--json").stdout)
     assert scores["voc07_map"] > 0.7 and scores["proposals"]["recall50"] > 0.8
     assert scores["ap"] == pytest.approx(Checkpoint.read(tmp_path / "run" / "best").training.scores.ap, abs=0.01)
@@ -295,6 +299,21 @@ def test_the_full_presets_hold_all_of_vgg16_but_its_classifier(name):
     convolutions, fc6_and_fc7 = 14_714_688, 119_545_856
     assert facts["parameters"] >= convolutions + facts["head"]["parameters"] > convolutions + fc6_and_fc7
     assert facts["parameters"] < 1.07 * (convolutions + fc6_and_fc7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["rcnn-small", f"faster-rcnn-small {ALTERNATING}"])
+def test_two_processes_train_what_has_weights_at_rest(data, tmp_path, case):
+    chosen = options(*case.split(), "train.eval_every=8")
+    tiny.rdet2_in_two_processes("train", data, "--out", tmp_path / "run", "--epochs", 8, "--no-report", *chosen)
+    assert Checkpoint.read(tmp_path / "run" / "best").training.scores.ap50 > 0.5
+
+
+@pytest.mark.slow
+def test_faster_rcnn_passes_the_gate_in_fp16_and_builds_an_engine(data, tmp_path):
+    tiny.rdet2("train", data, "--out", tmp_path / "run", "--epochs", 4, *options("faster-rcnn-small"))
+    export_bundle(tmp_path / "run" / "best", tmp_path / "bundle", precision="fp16", build_engine=True)
+    assert len(Detector(tmp_path / "bundle").detect(first_image(data), 0).proposals)
 
 
 @pytest.mark.slow

@@ -1,8 +1,7 @@
 import json
+import logging
 import math
-import os
 import subprocess
-import sys
 import time
 
 import pytest
@@ -147,6 +146,17 @@ def test_a_frozen_backbone_encodes_each_view_once_and_the_cache_changes_nothing(
     assert all(torch.equal(cached[name], original[name]) for name in original if name.startswith("backbone."))
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_image_that_goes_bad_after_the_check_is_named_and_passed_over(tmp_path, frozen, monkeypatch):
+    dataset, warnings = read_dataset(scenes.write_yolo(tmp_path / "data", train=8, val=2)), []
+    (spoilt := dataset.split("train")[3].path).write_bytes(b"no image")
+    monkeypatch.setattr(logging.getLogger("rdet2"), "warning", lambda text, *values: warnings.append(text % values))
+    recipe = tiny.recipe("two-stage", "train.epochs=2", f"train.freeze_backbone={frozen}")
+    start(dataset, tmp_path / "run", recipe, None, False, Console(quiet=True))
+    assert load_checkpoint(tmp_path / "run" / "last")[0].training.epoch == 2
+    assert [str(spoilt) in warning for warning in warnings] == [True]
+
+
 def test_aquarium_can_start_a_run_with_other_classes(data, tmp_path):
     train(data, tmp_path, "aquarium", "train.epochs=1", tiny.INPUT)
     checkpoint, _ = load_checkpoint(tmp_path / "best")
@@ -176,10 +186,7 @@ def test_two_processes_learn_what_one_does_on_the_same_batches(tmp_path):
         "--out",
     ]
     tiny.rdet2(*arguments, tmp_path / "one")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "rdet2_cli"]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
-    subprocess.run([*torchrun, *map(str, arguments), tmp_path / "two"], check=True, env=environment)
+    tiny.rdet2_in_two_processes(*arguments, tmp_path / "two")
 
     one, two = (load_file(tmp_path / name / "last" / "model.safetensors") for name in ("one", "two"))
     gaps = torch.cat([(one[name] - two[name]).abs().flatten() for name in one])

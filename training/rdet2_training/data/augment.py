@@ -63,7 +63,7 @@ class Augmenter:
         try:
             source = self._decoded(labelled.path)
         except ImageError as error:  # found too late for the first check, which reads only the headers of a huge set
-            self._skip(labelled.path, error)
+            self.skip(labelled.path, error)
             return Sample(
                 Image.new("RGB", (width, height), MEAN_COLOUR), np.empty((0, 4), np.float32), np.empty(0, int)
             )
@@ -80,7 +80,7 @@ class Augmenter:
         classes, kept = np.where(visible < LEAST_VISIBLE, IGNORED, teaching_classes(labelled)), sides.min(1) >= 1
         return Sample(self._recolour(image, random), shown[kept].astype(np.float32), classes[kept])
 
-    def _skip(self, path: Path, error: ImageError) -> None:
+    def skip(self, path: Path, error: ImageError) -> None:
         if path not in self.unreadable:
             self.unreadable.add(path)
             logging.getLogger("rdet2").warning("warning: %s: left out: %s", path, error)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rdet2.drawing import hue
 from rdet2.schema import Category
 from rdet2_training.data.dataset import Dataset
 from rdet2_training.data.verify import LabelledImage
@@ -30,7 +31,7 @@ def write_labels_report(path: Path, name: str, dataset: Dataset) -> None:
         dataset=dataset,
         balance=balance,
         totals=totals,
-        hues=[_hue(position) for position in range(len(totals))],
+        hues=[hue(position) for position in range(len(totals))],
         order=np.argsort(-totals, kind="stable"),
         problems=dataset.problems[:MOST_PROBLEMS],
         sampled=sampled,
@@ -51,8 +52,4 @@ def _marks(image: LabelledImage, classes: Sequence[Category]) -> Iterator[Mark]:
     for label in image.labels:
         flags = [flag for flag in ("crowd", "difficult") if label[flag]]
         caption = ", ".join([classes[label["class"]].name, *flags])
-        yield Mark(label["box"].tolist(), caption, "ignored" if flags else "label", _hue(label["class"]))
-
-
-def _hue(position: int) -> float:
-    return position * 137.5 % 360  # golden-angle steps keep neighbours apart
+        yield Mark(label["box"].tolist(), caption, "ignored" if flags else "label", hue(label["class"]))
