@@ -39,7 +39,7 @@ RCNN_VARIANTS = {"no box regression": {"regress_boxes": False}, "softmax, not SV
 
 def trained(dataset: Dataset, folder: Path, preset: str, settings: list[str]) -> DetectionModel:
     resume = (folder / "run.json").exists()
-    settings = [] if resume else [*SAME, f"train.epochs={EPOCHS}", *settings]
+    preset, settings = (None, []) if resume else (preset, [*SAME, f"train.epochs={EPOCHS}", *settings])
     recipe, _ = choose_recipe(folder, preset, None, settings, resume)
     start(dataset, folder, recipe, None, resume, Console(stderr=True))
     return load_checkpoint(folder / "best")[1]

@@ -50,9 +50,8 @@ def bench(
     rows = []
     for model in models or [sources.DEFAULT]:
         for options in usable(wanted) if every_backend else [wanted]:
-            status.print(
-                f"Timing {sources.name_of(model)}" + f" on {options.backend}, {options.device}" * every_backend
-            )
+            where = f" on {options.backend}, {options.device}" if every_backend else ""
+            status.print(f"Timing {sources.name_of(model)}{where}")
             arguments = [model, "--backend", options.backend, "--device", options.device, "--timeout", "3600"]
             arguments += ["--max-batch", str(max_batch)] if max_batch else []
             rows.append(_measure(arguments, files, clients, seconds, score))
