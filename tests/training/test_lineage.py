@@ -183,6 +183,7 @@ def test_an_image_with_no_object_and_no_region_trains_and_answers(data, name):
         sizes=torch.tensor([[100, 3]] * 2), targets=Targets(torch.zeros(2, 1, 4), torch.full((2, 1), -1))
     )
     assert np.isfinite(list(learner.learn(blank, 0).values())).all()
+    learner.average.refit(lambda: [(blank.inputs[0], blank.sizes, blank.targets)])
     outputs = learner.average.predict([recipe(name).model.input.prepare(Image.new("RGB", (400, 4)))])
     assert np.isfinite(outputs.boxes).all() and (name == "faster-rcnn-small" or outputs.counts[0] == 0)
 

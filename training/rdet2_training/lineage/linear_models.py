@@ -1,11 +1,17 @@
 """What R-CNN fits to the fine-tuned features, for each class: an SVM, and a ridge regression of the box."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rdet2.errors import needs_extra
+from rdet2_training.lineage.config import RcnnConfig
+from rdet2_training.models import boxes
+from rdet2_training.models.base import Targets
+from rdet2_training.models.proposals import CODER
+from rdet2_training.models.sampling import match
 
 NORM = 20  # features are scaled to this mean length, for which the paper's C and λ were chosen
 HARD, EASY = -1, -1.2  # a negative joins the set if it scores above the first, and leaves below the second
@@ -17,6 +23,40 @@ MOST_EXAMPLES = 5000  # of a class, for its regression: 500 MB of VGG's features
 class Affine(NamedTuple):
     weight: Tensor  # [outputs, F]
     bias: Tensor  # [outputs]
+
+
+class Regions(NamedTuple):
+    """Some boxes of one image, on the CPU."""
+
+    boxes: Tensor  # [R, 4]
+    pooled: Tensor  # [R, any] what the regressions read
+    features: Tensor  # [R, F] fc7, which the SVMs read
+    labels: Targets  # [G, ...] the image's
+
+
+def fit(
+    objects: Iterable[Regions], proposals: Iterable[Regions], config: RcnnConfig, classes: int
+) -> tuple[Affine, Affine]:
+    """The SVMs, [C, F], and the regressions, [C·4, any]."""
+    features, kinds = [], []
+    for regions in objects:
+        features.append(regions.features)
+        kinds.append(regions.labels.classes[regions.labels.classes >= 0])
+    positives, kind = torch.cat(features), torch.cat(kinds)
+    svms = [Svm(positives[kind == each], config.svms.cost) for each in range(classes)]
+    ridges = [Ridge(regions.pooled.shape[1], config.ridge.penalty) for _ in svms]
+
+    for regions in proposals:
+        labels, iou = regions.labels, config.ridge.positive_iou
+        matches = match(regions.boxes[None], Targets(*(field[None] for field in labels)), iou, iou, rescue=False)
+        nearest, close = matches.objects[0], matches.positive[0]
+        outside_crowds = close | matches.negative[0]
+        touches = boxes.iou(regions.boxes[:, None], labels.boxes) >= config.svms.negative_iou  # [R, G]
+        for each, (svm, ridge) in enumerate(zip(svms, ridges, strict=True)):
+            svm.mine(regions.features[outside_crowds & ~touches[:, labels.classes == each].any(1)])
+            own = close & (labels.classes[nearest] == each)
+            ridge.add(regions.pooled[own], CODER.encode(labels.boxes[nearest[own]], regions.boxes[own]))
+    return _stacked([svm.fit() for svm in svms]), _stacked([ridge.fit() for ridge in ridges])
 
 
 def scikit_learn() -> Any:
@@ -70,6 +110,10 @@ class Ridge:
             return Affine(torch.zeros(4, self.width), torch.zeros(4))
         features, deltas = map(torch.stack, zip(*self.examples, strict=True))
         return _fitted(scikit_learn().linear_model.Ridge(self.penalty), features, deltas.numpy(), _gain(features))
+
+
+def _stacked(models: list[Affine]) -> Affine:
+    return Affine(*map(torch.cat, zip(*models, strict=True)))
 
 
 def _gain(features: Tensor) -> float:

@@ -10,17 +10,16 @@ from rdet2_training.draws import Draws
 from rdet2_training.lineage import linear_models, search
 from rdet2_training.lineage.config import RcnnConfig
 from rdet2_training.lineage.vgg import inherit_fc_layers
-from rdet2_training.models import boxes
 from rdet2_training.models.backbone import create_backbone, feature_maps
 from rdet2_training.models.base import DetectionModel, Examples, Normalise, Predictions, Targets
 from rdet2_training.models.operators import EAGER, Operators
+from rdet2_training.models.proposals import CODER
 from rdet2_training.models.ranking import rank, suppress
-from rdet2_training.models.sampling import match, sample_rois
+from rdet2_training.models.sampling import sample_rois
 from rdet2_training.tree import losses
 from rdet2_training.tree.head import Decisions, Head, Leaves
 from rdet2_training.tree.variants import dense
 
-CODER = boxes.BoxCoder(1, 1)
 CHUNK = 64  # warps in the network at once
 
 
@@ -98,41 +97,21 @@ class Rcnn(DetectionModel):
     @torch.no_grad()
     def refit(self, examples: Examples) -> None:
         """One pass for the SVMs' positives, which are the labelled boxes alone, and one over the proposals."""
-        config, head = self.config, self.head
-        labelled = [
-            (head.trunk(self._pooled(self.normalise(pixels, sizes), targets.boxes, real))[real], targets.classes[real])
-            for pixels, sizes, targets in examples()
-            for real in [targets.classes >= 0]
-        ]
-        positives, classes = (torch.cat(field).cpu() for field in zip(*labelled, strict=True))
-        svms = [linear_models.Svm(positives[classes == each], config.svms.cost) for each in range(self.classes)]
-        ridges = [linear_models.Ridge(head.inputs, config.ridge.penalty) for _ in svms]
+        objects, proposals = self._described(examples, labelled=True), self._described(examples, labelled=False)
+        svms, regressions = linear_models.fit(objects, proposals, self.config, self.classes)
+        self.head.svms.load_state_dict(svms._asdict())
+        self.head.regressions.load_state_dict(regressions._asdict())
+        self.head.current.fill_(1)
 
-        for regions, pooled, features, (objects, classes) in self._described_proposals(examples):
-            iou = config.ridge.positive_iou
-            nearest, _, close, outside_crowds = (
-                field[0] for field in match(regions[None], Targets(objects[None], classes[None]), iou, iou, False)
-            )
-            touches = boxes.iou(regions[:, None], objects) >= config.svms.negative_iou
-            for each, (svm, ridge) in enumerate(zip(svms, ridges, strict=True)):
-                svm.mine(features[(close | outside_crowds) & ~touches[:, classes == each].any(1)])
-                own = close & (classes[nearest] == each)
-                ridge.add(pooled[own], CODER.encode(objects[nearest[own]], regions[own]))
-
-        for layer, fitted in ((head.svms, [svm.fit() for svm in svms]), (head.regressions, [r.fit() for r in ridges])):
-            for parameter, rows in zip(layer.parameters(), zip(*fitted, strict=True), strict=True):
-                parameter.copy_(torch.cat(rows))
-        head.current.fill_(1)
-
-    def _described_proposals(self, examples: Examples) -> Iterator[tuple[Tensor, Tensor, Tensor, Targets]]:
-        """For each image, on the CPU: its proposals, their pooled and fc7 features, and its labels."""
+    def _described(self, examples: Examples, labelled: bool) -> Iterator[linear_models.Regions]:
+        """Each image's labelled boxes, or its proposals."""
         for pixels, sizes, targets in examples():
-            images, regions = self.encode(pixels, sizes)
-            pooled = self._pooled(images, regions, valid := regions.any(2))
+            images, regions = (self.normalise(pixels, sizes), targets.boxes) if labelled else self.encode(pixels, sizes)
+            valid = targets.classes >= 0 if labelled else regions.any(2)
+            pooled = self._pooled(images, regions, valid)
             for row, real in enumerate(valid):
-                if real.any():
-                    own, labels = pooled[row, real], Targets(*(field[row].cpu() for field in targets))
-                    yield regions[row, real].cpu(), own.cpu(), self.head.trunk(own).cpu(), labels
+                own, labels = pooled[row, real], Targets(*(field[row].cpu() for field in targets))
+                yield linear_models.Regions(regions[row, real].cpu(), own.cpu(), self.head.trunk(own).cpu(), labels)
 
     def _pooled(self, images: Tensor, regions: Tensor, valid: Tensor) -> Tensor:
         """pool₅, [B, R, size·size·channels]. Padding skips the network, and is 0."""
