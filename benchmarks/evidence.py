@@ -54,7 +54,6 @@ PEER = "torchvision"
 RUNS = [
     *((data, arm, seed) for data in EPOCHS for seed in range(3) for arm in ("plain", "M")),
     *(("bccd_voc", arm, 0) for arm in list(ARMS)[2:]),
-    *(("bccd_voc", REMEDIED, seed) for seed in (1, 2)),
     *((data, PEER, 0) for data in EPOCHS),
 ]
 
