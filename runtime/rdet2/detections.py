@@ -29,7 +29,7 @@ class Outputs(NamedTuple):
     classes: NDArray[np.int32]  # [B, D] positions in the model's class list
     counts: NDArray[np.int32]  # [B] rows above the model's score floor
     leaves: NDArray[np.float32] | None = None  # [B, D, J, 7] as in `Detections`; the first exporter's graphs have none
-    proposals: NDArray[np.float32] | None = None  # [B, R, 4] the regions that a two-stage model scored; 0 if unused
+    proposals: NDArray[np.float32] | None = None  # [B, R, 4] a two-stage model's first stage; unused rows are 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +44,7 @@ class Detections:
     height: int
     # [N, J, 7] what each of the tree's leaves says: x1, y1, x2, y2, score, and its weights in the class and in the box
     leaves: NDArray[np.float32] | None = None
-    proposals: NDArray[np.float32] | None = None  # [R, 4] all the regions that a two-stage model scored
+    proposals: NDArray[np.float32] | None = None  # [R, 4] all the regions that a two-stage model considered
 
     @classmethod
     def from_outputs(cls, outputs: Outputs, canvases: Sequence[Canvas], classes: Sequence[Category]) -> list[Self]:
