@@ -136,8 +136,9 @@ def report(results: dict, plot: Path) -> None:
             if runs := [run for name, run in results.items() if name.startswith(f"{data}/{arm}/")]:
                 val, test = ([100 * run[split] for run in runs] for split in ("val", "test"))
                 if arm != PEER:  # it is far below, and would flatten the rest
-                    axes.plot([arm] * len(runs), test, "o", color="tab:blue", alpha=0.6)
-                    axes.plot([arm], [statistics.mean(test)], "k_", markersize=30)
+                    label = arm.replace(", ", ",\n")
+                    axes.plot([label] * len(runs), test, "o", color="tab:blue", alpha=0.6)
+                    axes.plot([label], [statistics.mean(test)], "k_", markersize=30)
                 spreads = [
                     f"{np.mean(aps):.1f}" + (f" ± {np.std(aps, ddof=1):.1f}" if aps[1:] else "") for aps in (val, test)
                 ]
