@@ -18,7 +18,7 @@ from rdet2_training.config import (
     TreeConfig,
     TwoStageConfig,
 )
-from rdet2_training.recipe import AugmentConfig, Fittable, Recipe, TrainConfig
+from rdet2_training.recipe import FLIPS_ONLY, AugmentConfig, Fittable, Recipe, TrainConfig
 
 DEFAULT = "small"
 
@@ -72,7 +72,7 @@ PAPER = TrainConfig(  # its section 5: the 1× schedule
     weight_decay=1e-4,
     moving_average=False,
     frozen_norms=True,
-    augment=AugmentConfig(crop=None, scale=(1, 1), mosaic=0, colour=0),
+    augment=FLIPS_ONLY,
 )
 
 

@@ -33,6 +33,9 @@ class AugmentConfig(Frozen):
     colour: Fraction = 0.3  # strength of brightness, contrast, saturation and white-balance jitter
 
 
+FLIPS_ONLY = AugmentConfig(crop=None, scale=(1, 1), mosaic=0, colour=0)
+
+
 class TrainConfig(Frozen):
     epochs: PositiveInt = 30
     seed: int = Field(default=0, ge=0)

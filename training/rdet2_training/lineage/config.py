@@ -15,12 +15,10 @@ from rdet2_training.config import (
     RoiHeadConfig,
     TreeConfig,
 )
-from rdet2_training.recipe import AugmentConfig, TrainConfig
+from rdet2_training.recipe import TrainConfig
 
 if TYPE_CHECKING:
     from rdet2_training.models.base import DetectionModel
-
-FLIPS_ONLY = AugmentConfig(crop=None, scale=(1, 1), mosaic=0, colour=0)
 
 
 class LineageConfig(PluginConfig):

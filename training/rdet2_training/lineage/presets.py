@@ -5,14 +5,13 @@ from typing import Any
 from rdet2.canvas import Preprocessing
 from rdet2_training.config import BackboneConfig, ProposalConfig, RoiHeadConfig
 from rdet2_training.lineage.config import (
-    FLIPS_ONLY,
     FasterRcnnConfig,
     FastRcnnConfig,
     RcnnConfig,
     RegionConfig,
     SearchConfig,
 )
-from rdet2_training.recipe import Recipe, TrainConfig
+from rdet2_training.recipe import FLIPS_ONLY, Recipe, TrainConfig
 
 ORIGINAL = TrainConfig(
     epochs=16,
