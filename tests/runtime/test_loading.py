@@ -12,6 +12,7 @@ import scenes
 from rdet2 import Detector, ImageError, Rdet2Error
 from rdet2.agreement import TOLERANCES, agreement
 from rdet2.backends import gpu
+from rdet2.backends.base import cores
 from rdet2.backends.choice import gpu_count
 from rdet2.detections import Outputs
 
@@ -90,3 +91,16 @@ def test_serving_loads_no_torch_and_starts_no_telemetry(tmp_path, backend):
     )
     assert {"torch", "onnx", "openvino_telemetry.main"}.isdisjoint(modules.stdout.split())
     assert list(tmp_path.iterdir()) == []
+
+
+OPEN_IN_STREAMS = """
+import sys, rdet2
+sys.setswitchinterval(1e-6)  # threads then interleave as they do, now and then, on a busy machine
+rdet2.Detector(sys.argv[1], backend="openvino", concurrent=True)
+"""
+
+
+@pytest.mark.skipif(cores() < 2, reason="one stream has nothing to race with")
+def test_streams_that_start_together_do_not_deadlock(copy):
+    for _ in range(5):  # only a process's first inference is at risk, and not every time
+        subprocess.run([sys.executable, "-c", OPEN_IN_STREAMS, copy], check=True, timeout=60)

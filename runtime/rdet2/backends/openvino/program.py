@@ -21,6 +21,10 @@ FREE = -1
 
 Shape = tuple[int, ...]  # batch, height, width
 
+# OpenVINO builds its table of NumPy types on first use, and lets go of the GIL while it holds that table's lock.
+# Two streams that get there together deadlock the process, so get there first.
+ov.Type.u8.to_dtype()
+
 
 def load(bundle: Bundle, options: Options) -> Backend:
     program = Program(bundle, options)
