@@ -71,6 +71,12 @@ def test_agreement_needs_evidence_and_counts_both_misses_and_extras():
     assert agreement(rows[:0], rows[:0], tolerance) == agreement(rows, rows * np.nan, tolerance) == 0
 
 
+@pytest.mark.parametrize(("score", "shift", "share"), [(1, 8, 1), (1, 20, 0), (0.999, 1, 0)])
+def test_only_a_saturated_score_may_pair_with_a_neighbouring_box(score, shift, share):
+    row = np.array([[0, 0, 40, 40, score, 0]])
+    assert agreement(row, row + np.array([shift, 0, shift, 0, 0, 0]), TOLERANCES["fp32"]) == share
+
+
 def test_only_the_image_whose_nms_did_not_converge_is_rerun():
     def outputs(count, value):
         return Outputs(np.full((count, 2, 4), value), np.full((count, 2), value), np.zeros((count, 2)), np.ones(count))

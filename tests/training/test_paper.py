@@ -93,8 +93,8 @@ def test_it_learns_saves_folds_exports_and_serves(case, dataset, tmp_path):
     learner = Learner(build_model(recipe.model, 3), recipe.train, steps, Accelerator(cpu=True))
     tiny.assert_learns(learner, Batches(dataset.split("train"), recipe)[0], steps)
 
-    # Having learnt one batch by heart, that model scores many boxes exactly 1, and runtimes break such ties
-    # differently. So seeded random weights go the rest of the way.
+    # Having learnt one batch by heart, that model scores many boxes exactly 1, and `agreement` holds such boxes
+    # only loosely. So seeded random weights go the rest of the way.
     torch.manual_seed(0)
     saved = tiny.shake(build_model(recipe.model, 3))
     save_checkpoint(tmp_path / "saved", Checkpoint(model=recipe.model, classes=dataset.classes), saved)
