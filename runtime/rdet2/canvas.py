@@ -59,6 +59,10 @@ class Preprocessing(Frozen):
         image, original_size, _ = decode(source, self.resized)
         return self.lay(image, original_size)
 
+    def blank(self, size: Size = (1, 1)) -> Canvas:
+        """A black image of this shape."""
+        return self.prepare(Image.new("RGB", size))
+
     def lay(self, image: Image.Image, original_size: Size) -> Canvas:
         """Puts an RGB image, already resized, on the smallest canvas that holds it."""
         width, height = next(size for size in self.canvases if image.width <= size[0] and image.height <= size[1])

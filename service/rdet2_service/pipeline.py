@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-import numpy as np
-
 from rdet2 import Detections, Detector, ImageError
 from rdet2.canvas import Canvas
 from rdet2.images import ImageSource
@@ -28,7 +26,7 @@ class Pipeline:
         self._batcher = Batcher(self._infer, workers, max_batch)
         self._most_places = 2 * workers * max_batch  # all that one request needs to keep the back end busy
         self._taken = 0  # places in the queue; only the event loop touches it
-        self._blank, self._dead = detector.prepare(np.zeros((48, 64, 3), np.uint8)), False
+        self._blank, self._dead = detector.manifest.preprocessing.blank((64, 48)), False
         self._batch_size = metrics.batch_size.labels(detector.name)
         self._inference = metrics.inference.labels(detector.name)
         metrics.queue_depth.labels(detector.name).set_function(lambda: self._taken)

@@ -1,6 +1,6 @@
 """Fast R-CNN: one pass over the image, and every proposal pooled from that map."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from rdet2_training.draws import Draws
 from rdet2_training.lineage import search
@@ -26,15 +26,11 @@ class OneMapDetector(RoiDetector):
         self.pool = RoiMaxPool(config.rois.size, config.backbone.strides[0], config.input.long_side)
         self.add_heads(config.rois, config.tree, config.output, self.channels, classes)
         if pretrained:
-            for head in self.heads:
-                inherit_fc_layers(head, config.backbone.name)
+            inherit_fc_layers(nn.ModuleList(self.heads), config.backbone.name)
 
-    def detect(
-        self, maps: list[Tensor], rois: Tensor, valid: Tensor, sizes: Tensor, operators: Operators
-    ) -> Predictions:
+    def worth_scoring(self, rois: Tensor, valid: Tensor) -> Tensor:
         """RoIs on the same cells would tie, and each runtime would let another of them win: only the first counts."""
-        found = super().detect(maps, rois, valid & ~self.pool.repeats(rois), sizes, operators)
-        return found._replace(proposals=rois * valid[..., None].to(rois.dtype))
+        return valid & ~self.pool.repeats(rois)
 
 
 class FastRcnn(OneMapDetector):

@@ -58,7 +58,7 @@ class EncodedBatches(Batches):
                 canvas = self.preprocessing.prepare(image.path)
             except ImageError as error:  # a blank takes its place, under no file's name in the cache
                 self.augment.skip(image.path, error)
-                canvas = self.preprocessing.prepare(np.zeros((1, 1, 3), np.uint8))
+                canvas = self.preprocessing.blank()
                 image = image._replace(path=Path(), labels=image.labels[:0])
             flipped = random.random() < self.config.augment.flip
             boxes = (image.labels["box"] * np.tile(np.divide(canvas.size, image.size), 2)).astype(np.float32)

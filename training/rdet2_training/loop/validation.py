@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from rdet2.canvas import Canvas, Preprocessing
 from rdet2.detections import Detections
 from rdet2.errors import ImageError
@@ -39,4 +37,4 @@ def _canvas(preprocessing: Preprocessing, path: Path) -> Canvas:
         return preprocessing.prepare(path)
     except ImageError as error:  # it must not cost the run its epoch
         logging.getLogger("rdet2").warning("warning: %s: scored as a blank image: %s", path, error)
-        return preprocessing.prepare(np.zeros((1, 1, 3), np.uint8))
+        return preprocessing.blank()

@@ -44,6 +44,7 @@ class RoiDetector(DetectionModel):
         self, maps: list[Tensor], rois: Tensor, valid: Tensor, sizes: Tensor, operators: Operators
     ) -> Predictions:
         proposals = rois * valid[..., None].to(rois.dtype)
+        valid = self.worth_scoring(rois, valid)
         decisions: Decisions = self.head(self.pool(maps, rois, operators), valid)
         scores = decisions.probabilities(self.exclusive)
         for stage, head in enumerate(self.later_heads):
@@ -56,6 +57,9 @@ class RoiDetector(DetectionModel):
         candidates = rank(scores, decisions, rois, count, self.exclusive)
         found = suppress(candidates, coder(len(self.later_heads)), self.classes, sizes, self.output, operators)
         return found._replace(proposals=proposals)
+
+    def worth_scoring(self, rois: Tensor, valid: Tensor) -> Tensor:
+        return valid
 
     def roi_losses(
         self, maps: list[Tensor], rois: Tensor, valid: Tensor, sizes: Tensor, targets: Targets, draws: Draws
