@@ -17,14 +17,15 @@ class Tolerance(NamedTuple):
     pixels: float  # for each box edge, plus
     side: float  # this fraction of the box's longer side
     least_agreement: float
+    tied_side: float = 0.0  # the least `side` for a box whose score is saturated
 
 
 NEIGHBOUR = 0.25  # of the longer side: wide enough for NMS to keep another box of the same object
 SATURATED = 0.9999  # above this score, an object's boxes tie in fp32, and each runtime lets another of them win
 
 TOLERANCES = {
-    "fp32": Tolerance(score=0.01, pixels=0.25, side=0.0, least_agreement=0.9),
-    "fp16": Tolerance(score=0.2, pixels=1.0, side=0.05, least_agreement=0.6),
+    "fp32": Tolerance(score=0.01, pixels=0.25, side=0.0, least_agreement=0.9, tied_side=NEIGHBOUR),
+    "fp16": Tolerance(score=0.2, pixels=1.0, side=0.05, least_agreement=0.6, tied_side=NEIGHBOUR),
     "int8": Tolerance(score=0.5, pixels=2.0, side=NEIGHBOUR, least_agreement=0.3),
 }
 
@@ -40,7 +41,7 @@ def agreement(expected: NDArray[np.float64], actual: NDArray[np.float64], tolera
     if not (len(expected) and len(actual) and np.isfinite(actual).all()):
         return 0.0
     gaps = np.abs(expected[:, None] - actual[None])  # [N, M, 6]
-    side = np.where(expected[:, 4:5] > SATURATED, NEIGHBOUR, tolerance.side)
+    side = np.maximum(tolerance.side, tolerance.tied_side * (expected[:, 4:5] > SATURATED))
     reach = tolerance.pixels + side * (expected[:, 2:4] - expected[:, :2]).max(1, keepdims=True)
     paired = (
         (gaps[..., :4].max(2) <= reach) & (gaps[..., 4] <= tolerance.score * expected[:, 4:5]) & (gaps[..., 5] == 0)

@@ -10,7 +10,7 @@ import pytest
 
 import scenes
 from rdet2 import Detector, ImageError, Rdet2Error
-from rdet2.agreement import TOLERANCES, agreement
+from rdet2.agreement import TOLERANCES, Tolerance, agreement
 from rdet2.backends import gpu
 from rdet2.backends.base import cores
 from rdet2.backends.choice import gpu_count
@@ -74,7 +74,9 @@ def test_agreement_needs_evidence_and_counts_both_misses_and_extras():
 @pytest.mark.parametrize(("score", "shift", "share"), [(1, 8, 1), (1, 20, 0), (0.999, 1, 0)])
 def test_only_a_saturated_score_may_pair_with_a_neighbouring_box(score, shift, share):
     row = np.array([[0, 0, 40, 40, score, 0]])
-    assert agreement(row, row + np.array([shift, 0, shift, 0, 0, 0]), TOLERANCES["fp32"]) == share
+    moved = row + np.array([shift, 0, shift, 0, 0, 0])
+    assert agreement(row, moved, TOLERANCES["fp32"]) == share
+    assert agreement(row, moved, Tolerance(score=0.01, pixels=0.25, side=0, least_agreement=1)) == 0
 
 
 def test_only_the_image_whose_nms_did_not_converge_is_rerun():
